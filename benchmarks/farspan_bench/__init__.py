@@ -1,0 +1,1 @@
+"""Benchmarks. Each reports a ratio from one run."""

@@ -1,0 +1,1 @@
+"""Attention kernels in torch and Triton, each beside its plain reference."""

@@ -1,0 +1,1 @@
+"""vLLM for work that is long."""

@@ -1,0 +1,1 @@
+"""Routes and middleware on vLLM's HTTP server."""

@@ -1,0 +1,1 @@
+"""Fits a conversation of any length into a window. Imports no engine."""
