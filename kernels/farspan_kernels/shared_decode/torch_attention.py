@@ -1,0 +1,116 @@
+"""Run a `Plan` on the CPU: attend to each span and tail, then merge the parts in float32."""
+
+import torch
+from torch import Tensor
+
+from farspan_kernels.shared_decode.checks import check_attention
+from farspan_kernels.shared_decode.torch_plan import Plan
+
+ONEDNN_MIN_SCORES = 16384
+"""Scores per KV head from which oneDNN's faster matrix products repay their cost per call."""
+
+_flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+
+
+def paged_attention(
+    query: Tensor, keys: Tensor, values: Tensor, plan: Plan, scale: float
+) -> Tensor:
+    """Attend `query` [tokens, heads, head_size], and return the same shape and dtype.
+
+    `keys` and `values` are [pages, kv_heads, page_size, head_size] and already hold this step's
+    tokens. One stride must lead from token to token, across pages too. It is fastest when keys
+    and values lie apart and head by head, so that a run of pages is one dense matrix.
+    """
+    check_attention(
+        query,
+        keys,
+        values,
+        tokens=plan.tokens,
+        page_size=plan.page_size,
+        group_size=plan.group_size,
+        dtypes=(torch.float32, torch.bfloat16, torch.float16),
+    )
+    if not plan.tails:
+        return torch.zeros_like(query)
+    keys, values = _by_slot("keys", keys), _by_slot("values", values)
+    kv_heads, _, head_size = keys.shape
+    grouped = query.unflatten(1, (kv_heads, -1)).transpose(0, 1).contiguous()
+
+    parts = []
+    for span in plan.spans:
+        rows = grouped.index_select(1, span.tokens).flatten(1, 2)
+        parts.append(_attend(rows, _read(keys, span.slots), _read(values, span.slots), scale))
+    for tails in plan.tails:
+        shape = (kv_heads, tails.mask.shape[1], -1, head_size)
+        output, log_sum = _flash(
+            grouped.index_select(1, tails.tokens).view(shape),
+            _read(keys, tails.slots).reshape(shape),
+            _read(values, tails.slots).reshape(shape),
+            attn_mask=tails.mask,
+            scale=scale,
+        )
+        parts.append((output.flatten(1, 2), log_sum.flatten(1, 2)))
+    return _merge(parts, plan).transpose(0, 1).reshape(query.shape).to(query.dtype)
+
+
+def _by_slot(name: str, cache: Tensor) -> Tensor:
+    """View the cache as [kv_heads, slots, head_size]."""
+    pages, kv_heads, page_size, head_size = cache.shape
+    try:
+        return cache.transpose(0, 1).view(kv_heads, pages * page_size, head_size)
+    except RuntimeError:
+        raise ValueError(
+            f"{name} must keep one stride from token to token across pages, as vLLM's LHBNC and "
+            f"LBNHC layouts do; got strides {cache.stride()}"
+        ) from None
+
+
+def _read(cache: Tensor, slots: slice | Tensor) -> Tensor:
+    # `index_select` is the faster gather, but first copies the whole of a strided pool.
+    if isinstance(slots, Tensor) and cache.is_contiguous():
+        return cache.index_select(1, slots)
+    return cache[:, slots]
+
+
+def _attend(rows: Tensor, keys: Tensor, values: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+    """Unmasked attention of [kv_heads, rows, head_size]: the output and its log-sum-exp."""
+    if (
+        rows.dtype != torch.float32
+        or rows.shape[1] * keys.shape[1] < ONEDNN_MIN_SCORES
+        or not (keys[0].is_contiguous() and values[0].is_contiguous())
+        or not torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    ):
+        output, log_sum = _flash(rows[None], keys[None], values[None], scale=scale)
+        return output[0], log_sum[0]
+
+    # torch's fused attention multiplies with MKL, which leaves AVX-512 unused on AMD.
+    outputs, top_scores, top_weights = [], [], []
+    for head_rows, head_keys, head_values in zip(rows * scale, keys, values.mT, strict=True):
+        scores = _times_transposed(head_rows, head_keys)
+        top_scores.append(scores.amax(dim=1))
+        weights = torch.softmax(scores, dim=1, out=scores)
+        top_weights.append(weights.amax(dim=1))
+        outputs.append(_times_transposed(weights, head_values))
+    return torch.stack(outputs), torch.stack(top_scores) - torch.stack(top_weights).log()
+
+
+def _times_transposed(left: Tensor, right: Tensor) -> Tensor:
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
+    return product
+
+
+def _merge(parts: list[tuple[Tensor, Tensor]], plan: Plan) -> Tensor:
+    """Weigh each query's parts by their softmax mass: [kv_heads, tokens, group_size, head_size]."""
+    outputs = torch.cat([output for output, _ in parts], 1).unflatten(1, (-1, plan.group_size))
+    log_sums = torch.cat([log_sum for _, log_sum in parts], 1).unflatten(1, (-1, plan.group_size))
+    kv_heads, _, group_size, head_size = outputs.shape
+    readers = plan.readers[:, None].expand_as(log_sums)
+
+    top = log_sums.new_full((kv_heads, plan.tokens, group_size), -torch.inf)
+    top.scatter_reduce_(1, readers, log_sums, "amax")
+    weights = (log_sums - top.gather(1, readers)).exp_()
+    weights /= torch.zeros_like(top).scatter_add_(1, readers, weights).gather(1, readers)
+
+    weighted = outputs * weights[..., None]
+    merged = weighted.new_zeros((kv_heads, plan.tokens, group_size, head_size))
+    return merged.scatter_add_(1, readers[..., None].expand_as(weighted), weighted)
