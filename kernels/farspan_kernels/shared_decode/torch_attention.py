@@ -4,12 +4,8 @@ import torch
 from torch import Tensor
 
 from farspan_kernels.shared_decode.checks import check_attention
+from farspan_kernels.shared_decode.torch_dense import dense_attention, fused_attention
 from farspan_kernels.shared_decode.torch_plan import Plan
-
-ONEDNN_MIN_SCORES = 16384
-"""Scores per KV head from which oneDNN's faster matrix products repay their cost per call."""
-
-_flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
 
 
 def paged_attention(
@@ -39,10 +35,10 @@ def paged_attention(
     parts = []
     for span in plan.spans:
         rows = grouped.index_select(1, span.tokens).flatten(1, 2)
-        parts.append(_attend(rows, _read(keys, span.slots), _read(values, span.slots), scale))
+        parts.append(dense_attention(rows, _read(keys, span.slots), _read(values, span.slots), scale))
     for tails in plan.tails:
         shape = (kv_heads, tails.mask.shape[1], -1, head_size)
-        output, log_sum = _flash(
+        output, log_sum = fused_attention(
             grouped.index_select(1, tails.tokens).view(shape),
             _read(keys, tails.slots).reshape(shape),
             _read(values, tails.slots).reshape(shape),
@@ -70,33 +66,6 @@ def _read(cache: Tensor, slots: slice | Tensor) -> Tensor:
     if isinstance(slots, Tensor) and cache.is_contiguous():
         return cache.index_select(1, slots)
     return cache[:, slots]
-
-
-def _attend(rows: Tensor, keys: Tensor, values: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-    """Unmasked attention of [kv_heads, rows, head_size]: the output and its log-sum-exp."""
-    if (
-        rows.dtype != torch.float32
-        or rows.shape[1] * keys.shape[1] < ONEDNN_MIN_SCORES
-        or not (keys[0].is_contiguous() and values[0].is_contiguous())
-        or not torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
-    ):
-        output, log_sum = _flash(rows[None], keys[None], values[None], scale=scale)
-        return output[0], log_sum[0]
-
-    # torch's fused attention multiplies with MKL, which leaves AVX-512 unused on AMD.
-    outputs, top_scores, top_weights = [], [], []
-    for head_rows, head_keys, head_values in zip(rows * scale, keys, values.mT, strict=True):
-        scores = _times_transposed(head_rows, head_keys)
-        top_scores.append(scores.amax(dim=1))
-        weights = torch.softmax(scores, dim=1, out=scores)
-        top_weights.append(weights.amax(dim=1))
-        outputs.append(_times_transposed(weights, head_values))
-    return torch.stack(outputs), torch.stack(top_scores) - torch.stack(top_weights).log()
-
-
-def _times_transposed(left: Tensor, right: Tensor) -> Tensor:
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
-    return product
 
 
 def _merge(parts: list[tuple[Tensor, Tensor]], plan: Plan) -> Tensor:

@@ -18,9 +18,11 @@ from farspan_kernels.shared_decode.groups import find_groups
 MIN_SPAN_TOKENS = 128
 """Fewer keys than this cost less to copy than to attend to in a call of their own."""
 
-MAX_SPAN_TOKENS = 8192
+MAX_COPY_TOKENS = 8192
+"""The most scattered keys that are copied at once."""
+
 PIECE_TOKENS = 128
-"""Queries of one request that share a tail. With `MAX_SPAN_TOKENS` it bounds the scores held."""
+"""Queries of one request that share a tail."""
 
 
 @dataclass(frozen=True)
@@ -127,17 +129,14 @@ def _spans(tokens: Tensor, pages: Tensor, page_size: int) -> list[Span]:
     in_place = run_lengths * page_size >= 2 * MIN_SPAN_TOKENS
     run_starts = pages[run_lengths.cumsum(0) - run_lengths]
 
-    reads: list[slice | Tensor] = []
-    for page, count in zip(
-        run_starts[in_place].tolist(), run_lengths[in_place].tolist(), strict=True
-    ):
-        stop = (page + count) * page_size
-        starts = range(page * page_size, stop, MAX_SPAN_TOKENS)
-        reads += [slice(start, min(start + MAX_SPAN_TOKENS, stop)) for start in starts]
+    runs = zip(run_starts[in_place].tolist(), run_lengths[in_place].tolist(), strict=True)
+    reads: list[slice | Tensor] = [
+        slice(page * page_size, (page + count) * page_size) for page, count in runs
+    ]
     scattered = pages[~in_place.repeat_interleave(run_lengths)]
     if len(scattered):
         slots = (scattered[:, None] * page_size + torch.arange(page_size)).flatten()
-        reads += slots.tensor_split(-(-len(slots) // MAX_SPAN_TOKENS))
+        reads += torch.split(slots, MAX_COPY_TOKENS)
     pieces = tokens.tensor_split(-(-len(tokens) // PIECE_TOKENS))
     return [Span(piece, read) for read in reads for piece in pieces]
 
