@@ -1,0 +1,30 @@
+"""The compress stage: an oversized message is cut down to a budget."""
+
+from farspan.compaction.budget import level
+from farspan.compaction.clear import shrink_call, stub, without_hidden
+from farspan.compaction.lines import compress
+from farspan.compaction.messages import Form, Message, Wire, arguments_of, as_text, with_arguments
+from farspan.compaction.ruler import Ruler
+
+_STUB_TOKENS = 80
+
+
+def compressed(message: Message, budget: int, ruler: Ruler, *, keep_media: bool) -> Message:
+    """Share the budget between the text and the calls. Media that is kept comes on top."""
+    costs = [ruler.text(message.text), *map(ruler.call, message.calls)]
+    cap = level(costs, budget)
+    text = without_hidden(message, compress(message.text, cap, ruler.text), keep_media=keep_media)
+    calls = [_compressed_call(call, cap, ruler) for call in message.calls]
+    return message.rewritten(Form.COMPRESSED, text, message.media if keep_media else [], calls)
+
+
+def _compressed_call(call: Wire, budget: int, ruler: Ruler) -> Wire:
+    if ruler.call(call) <= budget:
+        return call
+    arguments = arguments_of(call)
+    # Inside JSON a text takes more tokens than it does alone: each newline and quote is escaped.
+    cap = level([ruler.text(as_text(value)) for value in arguments.values()], budget * 3 // 4)
+    short = shrink_call(call, lambda value: compress(value, cap, ruler.text))
+    if ruler.call(short) <= budget * 2 + _STUB_TOKENS:
+        return short
+    return with_arguments(call, {"arguments": stub("arguments", as_text(arguments))})

@@ -1,0 +1,84 @@
+"""The memory's artifacts: paths, identifiers and error strings, copied from old turns."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from farspan.compaction.messages import Message, Voice, arguments_of, as_text
+
+Kind = Literal["paths", "identifiers", "errors"]
+
+ERROR = re.compile(
+    r"(?:Error|Exception)(?::|$)|error(?::| TS\d|\[E\d)|ERROR|FATAL|FAILED|PANIC|CRITICAL"
+    r"|fatal:|panic:|Segmentation fault|No such file|\"(?:error|fatal)\""
+)
+_TERM = re.compile(r"[\w./\\~@#:-]{4,}")
+_PATH = re.compile(
+    r"/[\w.-]+/|\w\\[\w.-]+\\|/[\w.-]+\.[a-z]"
+    r"|\w\.(?:py|[jt]sx?|json|md|txt|toml|ya?ml|rs|go|[ch]|cpp|java|rb|sh|sql|csv|html|css)$"
+)
+_IDENTIFIER = re.compile(
+    r"[^\W_]_+[^\W_]|[a-z][A-Z]|[A-Za-z]-?\d|\d[A-Za-z]|\w\w\.[A-Za-z_]{2}|^#?\d{4}|\d\.\d+\.\d"
+)
+_LONGEST = 160
+_SCANNED = 16_000
+"""Characters read at each end of a long text."""
+_TERMS_PER_MESSAGE = 60
+_ERRORS_PER_MESSAGE = 2
+
+
+class Entry(NamedTuple):
+    text: str
+    kind: Kind
+    index: int
+    """The latest message in which it occurs."""
+    used: bool
+    """A person or the assistant wrote it, so it mattered; else it only occurred in output."""
+    cost: int
+
+
+def entries(message: Message, tokens: Callable[[str], int]) -> Iterator[Entry]:
+    values = (as_text(value) for call in message.calls for value in arguments_of(call).values())
+    text = "\n".join([*values, message.text])
+    if len(text) > 2 * _SCANNED:
+        text = f"{text[:_SCANNED].rpartition(' ')[0]}\n{text[-_SCANNED:].partition(' ')[2]}"
+    found = list(islice(_terms(text), _TERMS_PER_MESSAGE))
+    if message.voice is not Voice.ASSISTANT:
+        lines = (line.strip() for line in reversed(text.splitlines()) if ERROR.search(line))
+        errors = dict.fromkeys(_around_error(line) for line in lines)
+        found[:0] = [(error, "errors") for error in islice(errors, _ERRORS_PER_MESSAGE)]
+    for term, kind in found:
+        used = message.voice is not Voice.TOOL
+        yield Entry(term, kind, message.index, used, tokens(f" {term}") + (kind == "errors") * 2)
+
+
+def _around_error(line: str) -> str:
+    match = ERROR.search(line)
+    if len(line) <= _LONGEST or match is None:
+        return line
+    start = line.rfind(" ", 0, max(match.start() - 40, 0)) + 1
+    return line[max(start, match.start() - 80) :][:_LONGEST].rstrip()
+
+
+def _terms(text: str) -> Iterator[tuple[str, Kind]]:
+    for candidate in dict.fromkeys(_TERM.findall(text)):
+        if candidate.isalpha() and candidate[1:].islower():
+            continue
+        term = candidate.rstrip(".:-\\/#").lstrip(":-\\")
+        if not 4 <= len(term) <= _LONGEST:
+            continue
+        if _PATH.search(term):
+            yield term, "paths"
+        elif _IDENTIFIER.search(term):
+            yield term, "identifiers"
+
+
+def merged(old: Iterable[Entry], new: Iterable[Entry]) -> list[Entry]:
+    """Each text once, newest first."""
+    latest: dict[str, Entry] = {}
+    for entry in (*old, *new):
+        if seen := latest.get(entry.text):
+            entry = entry._replace(index=max(entry.index, seen.index), used=entry.used or seen.used)
+        latest[entry.text] = entry
+    return sorted(latest.values(), key=lambda entry: -entry.index)

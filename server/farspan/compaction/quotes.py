@@ -1,0 +1,127 @@
+"""The memory's words: whole sentences of a person or the system, ranked by how they bind."""
+
+import re
+from collections.abc import Callable, Iterator
+from enum import IntEnum
+from typing import NamedTuple
+
+from farspan.compaction.messages import Message, Voice
+from farspan.compaction.voices import OUTPUT_TAG
+
+
+class Rank(IntEnum):
+    """The order in which quotes get the budget."""
+
+    RULE = 0
+    TASK = 1
+    """The opening of the first request."""
+    WISH = 2
+    REMARK = 3
+
+
+class Quote(NamedTuple):
+    text: str
+    rank: Rank
+    place: tuple[int, int]
+    """The message, and the sentence within it."""
+    system: bool
+    cost: int
+
+
+_RULE = re.compile(
+    r"""(?:^\W*|[,:;—–] \s* | \s-\s | \b(?:please|and|but|also|so|you|we|to) \s+)
+        (?:never|always|do\ not|don['’]?t|avoid|make\ sure|ensure|remember|under\ no)\b
+      | ^\W*(?:please\s+|also,?\s+)?
+        (?:only|keep|use|stop|leave|no|stick\ to|refrain|be\ sure|whenever|actually|ignore|forget
+           |(?:answer|reply|respond|write)\ (?:only\ )?in)\b
+      | \b(?:must|mustn['’]t|shall|from\ now\ on|from\ here\ on|going\ forward|at\ all\ times
+           |(?:no|any)\ circumstances?|not\ (?:allowed|permitted|to\ be)|forbidden|prohibited|banned
+           |off[ -]limits|mandatory|no\ longer|scratch\ that|change\ of\ plans?|call\ me|allergic
+           |should(?:\ not|n['’]t|\ never|\ always|\ only)|may\ (?:not|now|only)|can\ now
+           |you\ (?:should|cannot|can['’]t|have\ to|need\ to|may)|want\ you\ to|rules?
+           |without\ (?:asking|my)|(?:is|are)\ (?:never|always)\ to)\b
+      | \b(?:important|constraint|requirement|policy|reminder)s?\W{0,2}:
+      | 지\s?(?:마|말)|금지|반드시|절대|항상|앞으로|꼭\s
+      | [어아해여]야\s?(?:해|합|한|돼|됩)|안\s?(?:돼|됩|된)
+      | 必须|不要|禁止|务必|永远|始终|必ず|絶対|ないで|常に
+      | \b(?:nunca|siempre|sempre|jamais|toujours|niemals|immer|никогда|всегда|нельзя)\b
+    """,
+    re.IGNORECASE | re.VERBOSE | re.MULTILINE,
+)
+_WISH = re.compile(
+    r"""\b(?:should|needs?|ha(?:ve|s)\ to|prefer\w*|only|never|always|don['’]?t|do\ not|cannot
+           |can['’]t|instead|require\w*|want|at\ (?:most|least)|limit|budget|deadline|every|unless
+           |my\ \w+\ is)\b|주세요|줘|하세요|십시오""",
+    re.IGNORECASE | re.VERBOSE,
+)
+# Tool output that an agent set inside a person's message, and the frame of an earlier memory.
+_NOT_THEIRS = re.compile(
+    rf"<({OUTPUT_TAG}|farspan-(?:note|seen))(?:\s[^<>]{{0,200}})?>.*?(?:</\1>|\Z)"
+    r"|</?farspan-memory>",
+    re.IGNORECASE | re.DOTALL,
+)
+_FENCE = re.compile(r"(^[ \t]*```[^`\n]*$.*?(?:^[ \t]*```|\Z))", re.DOTALL | re.MULTILINE)
+_BULLET = r"(?:[-*•]|\d{1,3}[.)]|#{1,6})[ \t]"
+_PARAGRAPH = re.compile(r"(?<![:\r])\r?\n[ \t\r]*\n")
+_LIST = re.compile(rf":\s{{1,8}}{_BULLET}")
+_SENTENCE_END = re.compile(
+    r"(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?<!\betc)(?<!\b[DM]r)(?<!\bMs)(?<!\bMrs)(?<!\bNo)(?<!\.[A-Z])"
+    r"(?<!^\d)(?<!\.\.)[.!?][\"'”’)*]{0,2}(?=\s)|[。！？]"
+    rf"|\n(?=[ \t]{{0,8}}{_BULLET})",
+    re.MULTILINE,
+)
+_LONGEST = 1000
+_PASTED = 4000
+"""A longer message is mostly pasted material, and only its ends are surely the person's own."""
+_OWN_ENDS = 800
+_TASK = 1500
+
+
+def quotes(message: Message, tokens: Callable[[str], int], *, first: bool) -> Iterator[Quote]:
+    """`first` marks the conversation's first request. Code and tool output bind nobody."""
+    if message.voice not in (Voice.PERSON, Voice.SYSTEM):
+        return
+    system = message.voice is Voice.SYSTEM
+    text = _NOT_THEIRS.sub("\n\n", message.text)
+    offset = 0
+    for number, (sentence, is_code) in enumerate(_sentences(text)):
+        rank = Rank.REMARK if is_code else _rank(sentence, system)
+        pasted = len(text) > _PASTED and _OWN_ENDS < offset < len(text) - _OWN_ENDS - len(sentence)
+        if pasted and rank is Rank.RULE:
+            rank = Rank.WISH
+        if first and offset < _TASK:
+            rank = min(rank, Rank.TASK)
+        offset = text.find(sentence, offset) + len(sentence)
+        yield Quote(
+            sentence, rank, (message.index, number), system, tokens(sentence) + 2 + 3 * system
+        )
+
+
+def _rank(sentence: str, system: bool) -> Rank:
+    if _RULE.search(sentence):
+        return Rank.WISH if sentence.endswith("?") else Rank.RULE
+    return Rank.WISH if system or _WISH.search(sentence) else Rank.REMARK
+
+
+def _sentences(text: str) -> Iterator[tuple[str, bool]]:
+    for number, block in enumerate(_FENCE.split(text)):
+        if number % 2:
+            if len(block) <= _LONGEST:
+                yield block.strip(), True
+            continue
+        for paragraph in _PARAGRAPH.split(block):
+            for sentence in _split(paragraph):
+                if sentence := sentence.strip().removeprefix("- "):
+                    yield sentence, False
+
+
+def _split(paragraph: str) -> Iterator[str]:
+    """When in doubt this does not cut: two sentences are a safe quote, and half of one is not."""
+    if len(paragraph) <= _LONGEST and _LIST.search(paragraph):
+        yield paragraph  # "Never do these:" means nothing apart from its items
+        return
+    start = 0
+    for end in (*(match.end() for match in _SENTENCE_END.finditer(paragraph)), len(paragraph)):
+        sentence = paragraph[start:end]
+        yield from sentence.splitlines() if len(sentence) > _LONGEST else [sentence]
+        start = end

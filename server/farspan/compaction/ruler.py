@@ -1,0 +1,74 @@
+"""Token counts: exact for a whole prompt, and an upper estimate for one message."""
+
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+from farspan.compaction.messages import Message, Wire, arguments_of, as_text
+
+# More than chat templates spend around a message, a call and each of its arguments.
+_PER_MESSAGE = 16
+_PER_CALL = 24
+_PER_ARGUMENT = 8
+
+
+class Counter(Protocol):
+    """The model's own template and tokenizer, with the request's tools."""
+
+    def prompt(self, messages: list[Wire]) -> int:
+        """Tokens of the prompt that these messages render to, images included."""
+
+    def text(self, text: str) -> int:
+        """Tokens of this text alone."""
+
+
+class Ruler:
+    def __init__(self, counter: Counter) -> None:
+        self.prompt = counter.prompt
+        self.text = counter.text
+
+    def frame(self, head: Sequence[Message]) -> int:
+        """Tokens of the system prompt, the tools and the template's own words."""
+        return self.prompt([*(message.wire for message in head), {"role": "user", "content": "."}])
+
+    def message(self, message: Message) -> int:
+        if message.cost is None:
+            labels = f"{message.wire.get('name') or ''} {message.wire.get('tool_call_id') or ''}"
+            message.cost = (
+                _PER_MESSAGE
+                + sum(self.text(text) for text in (message.text, message.reasoning, labels.strip()))
+                + sum(map(self.call, message.calls))
+                + self.media(message.media)
+            )
+        return message.cost
+
+    def messages(self, messages: Iterable[Message]) -> int:
+        return sum(map(self.message, messages))
+
+    def call(self, call: Wire) -> int:
+        arguments = arguments_of(call)
+        text = f"{call.get('id')} {call['function']['name']} {as_text(arguments)}"
+        return _PER_CALL + _PER_ARGUMENT * len(arguments) + self.text(text)
+
+    def media(self, parts: list[Wire]) -> int:
+        """Only the model's processor knows what an image takes, so render it."""
+        if not parts:
+            return 0
+        content = [*parts, {"type": "text", "text": "."}]
+        return self.prompt([{"role": "user", "content": content}]) - self.frame([])
+
+    def exceeds(self, messages: Sequence[Message], tokens: int) -> bool:
+        """True only if the text that every template shows is itself well over `tokens`.
+
+        It stops as soon as it knows, so a long history costs no more than a window of it.
+        """
+        if sum(len(message.text) + _PER_MESSAGE for message in messages) < tokens * 8:
+            return False  # rendering it is as quick
+        left = tokens + tokens // 8
+        for message in reversed(messages):
+            shown = message.text
+            if message.role == "assistant":
+                shown = shown.rpartition("</think>")[2]
+            left -= 1 + self.text(shown)
+            if left < 0:
+                return True
+        return False

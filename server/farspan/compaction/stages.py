@@ -1,0 +1,155 @@
+"""One compaction: clear, compress and fold, until the prompt is well under its limit."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import chain
+
+from farspan.compaction.budget import Shares, level
+from farspan.compaction.checkpoints import Checkpoint
+from farspan.compaction.clear import cleared
+from farspan.compaction.compress import compressed
+from farspan.compaction.history import History, Turn, turns
+from farspan.compaction.memory import Memory
+from farspan.compaction.messages import Form, Message, Voice
+from farspan.compaction.report import STAGES
+from farspan.compaction.ruler import Ruler
+
+_SQUEEZES = (1, 2, 4, None)
+"""Divisors of the free tokens, tried until the prompt fits. None leaves only what must stay."""
+_RECENT_TURNS = 4
+
+
+@dataclass(frozen=True)
+class _Layout:
+    old: list[Turn]
+    newest: list[Turn]
+    """The last turn and the newest call, which are never folded. The tail lies between."""
+
+
+@dataclass(frozen=True)
+class Compaction:
+    history: History
+    ruler: Ruler
+    protected: frozenset[int]
+    """Indexes of the messages that stay as they are."""
+    floor: int
+    limit: int
+    memory_budget: int
+
+    def run(self, draft: Checkpoint) -> Checkpoint:
+        """The next checkpoint. It is over the limit only if nothing more can go."""
+        compactions = draft.compactions + 1
+        for divisor in _SQUEEZES:
+            free = max(self.limit - self.floor, 0) // divisor if divisor else 0
+            shares = Shares(self.floor, free)
+            for name, stage in zip(STAGES, (self._clear, self._compress, self._fold), strict=True):
+                if draft.tokens <= shares.target:
+                    break
+                result = stage(draft, shares)
+                if (result.messages, result.shown) == (draft.messages, draft.shown):
+                    continue
+                result = replace(result, compactions=compactions)
+                tokens = self.ruler.prompt(result.prompt(self.history.head))
+                if tokens < draft.tokens:
+                    removed = draft.removed + Counter({name: draft.tokens - tokens})
+                    draft = replace(result, tokens=tokens, removed=removed)
+            if draft.tokens <= self.limit:
+                break
+        return draft
+
+    def _clear(self, draft: Checkpoint, shares: Shares) -> Checkpoint:
+        stubs = {}
+        for message in self._alterable(self._layout(draft, shares).old):
+            if message.form is not Form.CLEARED:
+                stub = cleared(self._original(message))
+                if self.ruler.message(stub) < self.ruler.message(message):
+                    stubs[message.index] = stub
+        return self._changed(draft, shares, stubs, noted=stubs)
+
+    def _compress(self, draft: Checkpoint, shares: Shares) -> Checkpoint:
+        layout = self._layout(draft, shares)
+        newest, old = self._alterable(layout.newest), self._alterable(layout.old)
+        short = self._capped(newest, shares.newest, 0, shares)
+        others = self.ruler.messages(
+            short.get(m.index, m) for m in self._alterable([draft.messages])
+        )
+        others += min(shares.memory, self.memory_budget) - self.ruler.messages(old)
+        short |= self._capped(old, shares.free // 2 - others, shares.item, shares)
+        # A rule must outlive the compression of the message that holds it.
+        spoken = (i for i, m in short.items() if m.voice in (Voice.PERSON, Voice.SYSTEM))
+        return self._changed(draft, shares, short, noted=spoken)
+
+    def _capped(
+        self, messages: list[Message], total: int, least: int, shares: Shares
+    ) -> dict[int, Message]:
+        """Compress the largest of these messages, so that together they take `total` tokens."""
+        cap = max(level([self.ruler.message(message) for message in messages], total), least)
+        short = {}
+        for message in messages:
+            if self.ruler.message(message) > cap:
+                again = message.form is Form.COMPRESSED
+                source = self._original(message) if again else message
+                result = compressed(source, cap, self.ruler, keep_media=shares.free > 0)
+                if self.ruler.message(result) < self.ruler.message(message):
+                    short[message.index] = result
+        return short
+
+    def _fold(self, draft: Checkpoint, shares: Shares) -> Checkpoint:
+        kept = self.ruler.messages(self._alterable([draft.messages]))
+        allowed = shares.free // 2 - min(shares.memory, self.memory_budget)
+        folded: list[Message] = []
+        for turn in self._layout(draft, shares).old:
+            if kept > allowed and not any(message.index in self.protected for message in turn):
+                folded += turn
+                kept -= self.ruler.messages(turn)
+        gone = dict.fromkeys(message.index for message in folded)
+        unnoted = [message.index for message in folded if message.form is not Form.CLEARED]
+        return self._changed(draft, shares, gone, noted=unnoted)
+
+    def _layout(self, draft: Checkpoint, shares: Shares) -> _Layout:
+        *earlier, last = turns(draft.messages) or [[]]
+        newest = [last]
+        if not _is_call(last) and (shares.free or not self._is_protected(last)):
+            newest += [turn for turn in earlier if _is_call(turn)][-1:]
+        earlier = [turn for turn in earlier if turn is not newest[-1]]
+        spent = self.ruler.messages(self._alterable(newest))
+        for recent in range(1, len(earlier) + 1):
+            spent += self.ruler.messages(self._alterable(earlier[-1:]))
+            if spent > (shares.newest if recent < _RECENT_TURNS else shares.tail):
+                break
+            earlier.pop()
+        return _Layout(earlier, newest)
+
+    def _original(self, message: Message) -> Message:
+        return self.history.messages[message.index]
+
+    def _is_protected(self, turn: Turn) -> bool:
+        return all(message.index in self.protected for message in turn)
+
+    def _alterable(self, groups: Iterable[Iterable[Message]]) -> list[Message]:
+        return [m for m in chain.from_iterable(groups) if m.index not in self.protected]
+
+    def _changed(
+        self,
+        draft: Checkpoint,
+        shares: Shares,
+        changes: "dict[int, Message] | dict[int, None]",
+        noted: Iterable[int],
+    ) -> Checkpoint:
+        """Replace or drop messages by index, and note in the memory what the originals held."""
+        kept = (changes.get(message.index, message) for message in draft.messages)
+        messages = tuple(message for message in kept if message is not None)
+        originals = [self.history.messages[index] for index in noted]
+        memory = draft.memory
+        if originals or len(messages) < len(draft.messages):
+            memory = (memory or Memory()).noting(
+                originals, self.history.first_person, self.ruler.text
+            )
+            memory = memory.within(self.memory_budget)
+        shown = memory and memory.within(min(shares.memory, self.memory_budget))
+        return replace(draft, messages=messages, memory=memory, shown=shown)
+
+
+def _is_call(turn: Turn) -> bool:
+    return any(message.calls or message.voice is Voice.TOOL for message in turn)
