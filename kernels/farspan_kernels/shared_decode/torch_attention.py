@@ -35,7 +35,9 @@ def paged_attention(
     parts = []
     for span in plan.spans:
         rows = grouped.index_select(1, span.tokens).flatten(1, 2)
-        parts.append(dense_attention(rows, _read(keys, span.slots), _read(values, span.slots), scale))
+        parts.append(
+            dense_attention(rows, _read(keys, span.slots), _read(values, span.slots), scale)
+        )
     for tails in plan.tails:
         shape = (kv_heads, tails.mask.shape[1], -1, head_size)
         output, log_sum = fused_attention(

@@ -19,6 +19,9 @@ MIN_SCORES = 32768
 TILE_SCORES = 1 << 21
 """The scores held at once, over all heads: 8 MiB, which stays in the processor's cache."""
 
+MAX_LOG_SUM = 60.0
+"""float32 reaches e**-87 to e**88, so within this bound no weight that matters is lost."""
+
 fused_attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
 
 
@@ -36,43 +39,44 @@ def dense_attention(
         and _onednn_keeps_float32()
     ):
         with _onednn_products():
-            return attention_by_products(rows, keys, values, scale)
+            if result := attention_by_products(rows, keys, values, scale):
+                return result
     output, log_sum = fused_attention(rows[None], keys[None], values[None], scale=scale)
     return output[0], log_sum[0]
 
 
 def attention_by_products(
     rows: Tensor, keys: Tensor, values: Tensor, scale: float
-) -> tuple[Tensor, Tensor]:
-    """`dense_attention` in tiles of keys, with scores in base 2, where torch's exp is faster."""
+) -> tuple[Tensor, Tensor] | None:
+    """`dense_attention` in tiles of keys, or None if the scores are too far from zero for it.
+
+    Softmax subtracts the top score only to stay within range. Checking the range afterwards
+    gives the same precision, saves two passes over the scores and lets tiles simply add up.
+    """
     kv_heads, count, _ = rows.shape
-    columns = (rows * (scale / math.log(2))).mT
+    columns = (rows * (scale / math.log(2))).mT.contiguous()  # torch's exp2 is faster than exp
     tile = max(TILE_SCORES // (kv_heads * count) // 256, 1) * 256
-    tiles = [
-        _tile(columns, keys[:, start : start + tile], values[:, start : start + tile])
-        for start in range(0, keys.shape[1], tile)
-    ]
-    output, top, total = tiles[0]
-    for more, more_top, more_total in tiles[1:]:
-        new_top = top.maximum(more_top)
-        old, new = (top - new_top).exp2_(), (more_top - new_top).exp2_()
-        output.mul_(old[..., None]).addcmul_(more, new[..., None])
-        top, total = new_top, total * old + more_total * new
-    return output.div_(total[..., None]), total.log().add_(top, alpha=math.log(2))
+    output, total = _tile(columns, keys[:, :tile], values[:, :tile])
+    for start in range(tile, keys.shape[1], tile):
+        window = slice(start, start + tile)
+        more_output, more_total = _tile(columns, keys[:, window], values[:, window])
+        output += more_output
+        total += more_total
+    log_sum = total.log()
+    if not float(log_sum.abs().max()) <= MAX_LOG_SUM:
+        return None
+    return output.div_(total[..., None]), log_sum
 
 
-def _tile(columns: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The weighted values, and each row's top score and total weight."""
-    # Keys and values are multiplied as they lie, so only the few query rows are repacked.
-    scores = torch.bmm(keys, columns)
-    kv_heads, length, count = scores.shape
-    # torch vectorises a reduction only over a wide inner dimension: put keys side by side.
+def _tile(columns: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's weighted sum of values, and its total weight."""
+    # Keys and values are multiplied as they lie, so that nothing large is repacked.
+    weights = torch.bmm(keys, columns).exp2_()
+    kv_heads, length, count = weights.shape
+    # torch vectorises a sum only over a wide inner dimension: put keys side by side.
     fold = math.gcd(length, 16)
-    wide = scores.view(kv_heads, -1, fold * count)
-    top = wide.amax(1).view(kv_heads, fold, count).amax(1)
-    wide.sub_(top.repeat(1, fold)[:, None]).exp2_()
-    total = wide.sum(1).view(kv_heads, fold, count).sum(1)
-    return torch.bmm(scores.mT, values), top, total
+    total = weights.view(kv_heads, -1, fold * count).sum(1).view(kv_heads, fold, count).sum(1)
+    return torch.bmm(weights.mT, values), total
 
 
 @contextmanager

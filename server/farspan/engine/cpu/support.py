@@ -56,7 +56,7 @@ def check_request(params: SamplingParams | PoolingParams) -> None:
 
     if not isinstance(params, SamplingParams):
         return
-    # Only min_tokens puts stop tokens in a table. The model's own are added after this check.
+    # Only min_tokens puts stop tokens in a table. The model's own need room too.
     stop_tokens = len(params.all_stop_token_ids) if params.min_tokens else 0
     sizes = {
         "allowed_token_ids": (
@@ -64,7 +64,7 @@ def check_request(params: SamplingParams | PoolingParams) -> None:
             tables.MAX_NUM_ALLOWED_TOKEN_IDS,
         ),
         "logit_bias": (len(params.logit_bias or ()), tables.MAX_NUM_LOGIT_BIAS_TOKENS),
-        "stop_token_ids": (stop_tokens, tables.MAX_NUM_STOP_TOKEN_IDS // 2),
+        "stop_token_ids": (stop_tokens, tables.MAX_NUM_STOP_TOKEN_IDS - 16),
     }
     for name, (size, limit) in sizes.items():
         if size > limit:
@@ -74,7 +74,6 @@ def check_request(params: SamplingParams | PoolingParams) -> None:
     ranges = {
         "seed": (params.seed or 0, -(2**63), 2**63 - 1),
         "max_tokens": (params.max_tokens or 0, 0, 2**30),
-        "min_tokens": (params.min_tokens, 0, 2**30),
         "repetition_penalty": (params.repetition_penalty, 0, torch.finfo(torch.float32).max),
     }
     for name, (value, low, high) in ranges.items():

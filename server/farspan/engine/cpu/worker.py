@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from vllm.logger import init_logger
 from vllm.utils.cpu_resource_utils import get_allowed_cpu_list, get_memory_node_info
+from vllm.utils.torch_utils import available_cpu_count
 from vllm.v1.worker.cpu_worker import CPUWorker
 
 from farspan.engine.cpu.linear import pack_linear_layers
@@ -20,6 +21,8 @@ class TorchCpuWorker(CPUWorker):
         # The sampler's compiled functions would trace on first use, and fail once they have
         # seen more shapes than torch allows recompiles.
         torch.compiler.set_stance("force_eager")
+        # torch counts the machine's cores, not a container's quota.
+        torch.set_num_threads(min(torch.get_num_threads(), available_cpu_count()))
         super().__init__(*args, **kwargs)
 
     def load_model(self, *, load_dummy_weights: bool = False) -> None:
