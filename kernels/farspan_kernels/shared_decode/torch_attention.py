@@ -30,7 +30,7 @@ def paged_attention(
         return torch.zeros_like(query)
     keys, values = _by_slot("keys", keys), _by_slot("values", values)
     kv_heads, _, head_size = keys.shape
-    grouped = query.unflatten(1, (kv_heads, -1)).transpose(0, 1).contiguous()
+    grouped = torch.unflatten(query, 1, (kv_heads, -1)).transpose(0, 1).contiguous()
 
     parts = []
     for span in plan.spans:
@@ -72,9 +72,10 @@ def _read(cache: Tensor, slots: slice | Tensor) -> Tensor:
 
 def _merge(parts: list[tuple[Tensor, Tensor]], plan: Plan) -> Tensor:
     """Weigh each query's parts by their softmax mass: [kv_heads, tokens, group_size, head_size]."""
-    outputs = torch.cat([output for output, _ in parts], 1).unflatten(1, (-1, plan.group_size))
-    log_sums = torch.cat([log_sum for _, log_sum in parts], 1).unflatten(1, (-1, plan.group_size))
-    kv_heads, _, group_size, head_size = outputs.shape
+    kv_heads, _, head_size = parts[0][0].shape
+    group_size = plan.group_size
+    outputs = torch.cat([part[0] for part in parts], 1).view(kv_heads, -1, group_size, head_size)
+    log_sums = torch.cat([part[1] for part in parts], 1).view(kv_heads, -1, group_size)
     readers = plan.readers[:, None].expand_as(log_sums)
 
     top = log_sums.new_full((kv_heads, plan.tokens, group_size), -torch.inf)

@@ -125,7 +125,7 @@ def _check_lengths(lengths: list[int], query_lengths: Sequence[int], capacity: i
 def _spans(tokens: Tensor, pages: Tensor, page_size: int) -> list[Span]:
     # Unmasked attention ignores the order of keys, and vLLM reuses freed pages backwards.
     pages = pages.sort().values
-    _, run_lengths = (pages - torch.arange(len(pages))).unique_consecutive(return_counts=True)
+    _, run_lengths = torch.unique_consecutive(pages - torch.arange(len(pages)), return_counts=True)
     in_place = run_lengths * page_size >= 2 * MIN_SPAN_TOKENS
     run_starts = pages[run_lengths.cumsum(0) - run_lengths]
 
