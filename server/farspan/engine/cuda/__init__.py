@@ -1,0 +1,1 @@
+"""What farspan adds to vLLM on NVIDIA GPUs."""
