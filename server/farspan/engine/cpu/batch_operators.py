@@ -43,7 +43,7 @@ def prepare_mrope_positions(
 ) -> None:
     """Positions on several axes: tabulated for the prompt, and shifted alike after it."""
     state, position = _tokens(states, edges, computed)
-    tabulated = prefill_positions.unflatten(0, (-1, len(positions)))[state, :, position].T
+    tabulated = torch.unflatten(prefill_positions, 0, (-1, len(positions)))[state, :, position].T
     positions[:, : len(state)] = torch.where(
         position < prefill_lengths[state], tabulated, position + decode_shift[state]
     )

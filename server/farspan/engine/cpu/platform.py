@@ -9,7 +9,7 @@ from vllm.platforms.cpu import CpuPlatform
 from vllm.platforms.interface import CpuArchEnum
 
 from farspan.engine.cpu import CPU_ENVIRONMENT
-from farspan.engine.cpu.support import check_layer, check_model, check_request
+from farspan.engine.cpu.support import check_layer, check_model, check_request, refuse
 
 # vLLM imports this module while it resolves its platform, so most of vLLM cannot be imported yet.
 if TYPE_CHECKING:
@@ -50,6 +50,10 @@ class TorchCpuPlatform(CpuPlatform):
     def pre_register_and_update(cls, parser: FlexibleArgumentParser | None = None) -> None:
         if parser is not None:
             parser.set_defaults(dtype="float32")
+
+    @classmethod
+    def verify_quantization(cls, quant: str) -> None:
+        refuse(f"quantised weights ({quant})")
 
     @classmethod
     def apply_config_platform_defaults(cls, vllm_config: VllmConfig) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NoReturn
 
 import torch
@@ -90,7 +91,7 @@ def _unsupported_feature(model: ModelConfig) -> str | None:
             "latent attention (MLA)": model.is_deepseek_mla,
             "Mamba or linear-attention layers": model.is_hybrid or model.is_attention_free,
             "mixture-of-experts layers": model.is_moe,
-            f"quantised weights ({model.quantization})": model.quantization or model.is_quantized,
+            "quantised weights": model.is_quantized,
             "sliding-window attention": model.get_sliding_window() or model.attention_chunk_size,
             "a soft cap on attention scores": getattr(text, "attn_logit_softcapping", None),
             "ALiBi": model.uses_alibi,
@@ -115,6 +116,8 @@ def _unsupported_flag(config: VllmConfig) -> str | None:
             f"--kv-cache-dtype {cache.cache_dtype}": cache.cache_dtype not in ("auto", dtype),
             "--speculative-config": config.speculative_config,
             "--enable-lora": config.lora_config,
+            "--enable-prompt-embeds": config.model_config.enable_prompt_embeds,
+            "--logits-processors": config.model_config.logits_processors,
             "--tensor-parallel-size": parallel.tensor_parallel_size > 1,
             "--pipeline-parallel-size": parallel.pipeline_parallel_size > 1,
             "--data-parallel-size": parallel.data_parallel_size > 1,
@@ -129,5 +132,5 @@ def _unsupported_flag(config: VllmConfig) -> str | None:
     )
 
 
-def _first(conditions: dict[str, object]) -> str | None:
+def _first(conditions: Mapping[str, object]) -> str | None:
     return next((name for name, holds in conditions.items() if holds), None)
