@@ -1,17 +1,48 @@
 """farspan's settings. The environment carries them to every process that vLLM starts."""
 
-from typing import Literal
+from pathlib import Path
+from typing import Annotated, Literal
 
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 
 class Settings(BaseSettings):
-    """Each field is also the environment variable `FARSPAN_<FIELD>`."""
+    """The operator's. Each field is also the environment variable `FARSPAN_<FIELD>`."""
 
     model_config = SettingsConfigDict(env_prefix="FARSPAN_", frozen=True, extra="forbid")
+
+    home: Path = Field(default_factory=lambda: Path.home() / ".farspan")
 
     device: Literal["cuda", "cpu"] | None = None
     """Set by `farspan serve`. While it is unset the plugins leave vLLM as it is."""
 
     kernels: Literal["exact", "stock"] | None = None
     """The attention path. `farspan serve` picks exact on the CPU and stock on CUDA."""
+
+    compaction: Literal["default", "off"] = "default"
+    compaction_threshold: PositiveInt | None = None
+    checkpoint_cache_mib: PositiveInt = 512
+    max_body_mib: PositiveInt = 64
+    max_items: PositiveInt = 100_000
+
+    def environment(self) -> dict[str, str]:
+        values = self.model_dump(exclude_none=True)
+        return {f"FARSPAN_{name.upper()}": str(value) for name, value in values.items()}
+
+
+class RequestOptions(BaseModel):
+    """The client's: the `farspan` field of a request, in any protocol."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    compaction: Literal["default", "off"] = "default"
+    threshold: PositiveInt | None = None
+    shorten_newest: bool = False
+    pin: list[Annotated[str, Field(min_length=1)]] = Field(default=[], max_length=64)
+
+
+def complaint(error: ValidationError) -> str:
+    """The first fault, on one line: the field's name and what is wrong with it."""
+    fault = error.errors(include_input=False)[0]
+    return f"{'.'.join(map(str, fault['loc'])) or 'the value'}: {fault['msg']}"

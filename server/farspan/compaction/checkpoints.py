@@ -54,10 +54,11 @@ class Checkpoint:
     @property
     def size(self) -> int:
         """Roughly the bytes that it holds."""
-        noted = (*self.memory.quotes, *self.memory.entries) if self.memory else ()
+        memory = self.memory or Memory()
+        noted = [quote.text for quote in memory.quotes] + [entry.text for entry in memory.entries]
         text = len(msgspec.json.encode([message.wire for message in self.messages]))
         records = 1 + len(noted) + 3 * len(self.messages)
-        return 2 * text + sum(len(item.text) for item in noted) + records * _BYTES_PER_RECORD
+        return 2 * text + sum(map(len, noted)) + records * _BYTES_PER_RECORD
 
 
 def _defanged(message: Message) -> Wire:

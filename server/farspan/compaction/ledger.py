@@ -31,8 +31,8 @@ _ERRORS_PER_MESSAGE = 2
 class Entry(NamedTuple):
     text: str
     kind: Kind
-    index: int
-    """The latest message in which it occurs."""
+    latest: int
+    """The index of the last message in which it occurs."""
     used: bool
     """A person or the assistant wrote it, so it mattered; else it only occurred in output."""
     cost: int
@@ -76,9 +76,11 @@ def _terms(text: str) -> Iterator[tuple[str, Kind]]:
 
 def merged(old: Iterable[Entry], new: Iterable[Entry]) -> list[Entry]:
     """Each text once, newest first."""
-    latest: dict[str, Entry] = {}
+    by_text: dict[str, Entry] = {}
     for entry in (*old, *new):
-        if seen := latest.get(entry.text):
-            entry = entry._replace(index=max(entry.index, seen.index), used=entry.used or seen.used)
-        latest[entry.text] = entry
-    return sorted(latest.values(), key=lambda entry: -entry.index)
+        if seen := by_text.get(entry.text):
+            entry = entry._replace(
+                latest=max(entry.latest, seen.latest), used=entry.used or seen.used
+            )
+        by_text[entry.text] = entry
+    return sorted(by_text.values(), key=lambda entry: -entry.latest)

@@ -77,7 +77,7 @@ class Memory:
 
 def defanged(text: str) -> str:
     """Text that cannot open or close a memory block."""
-    return _TAG.sub("&lt;", text)
+    return _TAG.sub("(", text)
 
 
 def _take(candidates: Iterable[_Priced], budget: int, taken: set[_Priced]) -> set[_Priced]:

@@ -18,13 +18,16 @@ from farspan.compaction.ruler import Ruler
 _SQUEEZES = (1, 2, 4, None)
 """Divisors of the free tokens, tried until the prompt fits. None leaves only what must stay."""
 _RECENT_TURNS = 4
+_STALE_AFTER_TURNS = 8
 
 
 @dataclass(frozen=True)
 class _Layout:
     old: list[Turn]
     newest: list[Turn]
-    """The last turn and the newest call, which are never folded. The tail lies between."""
+    """The last turn, and the newest call unless it is stale. The raw tail lies between."""
+    call: Turn | None
+    """The newest call, which is not folded."""
 
 
 @dataclass(frozen=True)
@@ -99,8 +102,10 @@ class Compaction:
         kept = self.ruler.messages(self._alterable([draft.messages]))
         allowed = shares.free // 2 - min(shares.memory, self.memory_budget)
         folded: list[Message] = []
-        for turn in self._layout(draft, shares).old:
-            if kept > allowed and not any(message.index in self.protected for message in turn):
+        layout = self._layout(draft, shares)
+        for turn in layout.old:
+            stays = turn is layout.call or any(m.index in self.protected for m in turn)
+            if kept > allowed and not stays:
                 folded += turn
                 kept -= self.ruler.messages(turn)
         gone = dict.fromkeys(message.index for message in folded)
@@ -109,17 +114,19 @@ class Compaction:
 
     def _layout(self, draft: Checkpoint, shares: Shares) -> _Layout:
         *earlier, last = turns(draft.messages) or [[]]
-        newest = [last]
-        if not _is_call(last) and (shares.free or not self._is_protected(last)):
-            newest += [turn for turn in earlier if _is_call(turn)][-1:]
-        earlier = [turn for turn in earlier if turn is not newest[-1]]
+        newest, call = [last], None
+        if shares.free or not self._is_protected(last):
+            call = next(filter(_is_call, reversed([*earlier, last])), None)
+        if call and any(turn is call for turn in earlier[-_STALE_AFTER_TURNS:]):
+            newest.append(call)
+            earlier = [turn for turn in earlier if turn is not call]
         spent = self.ruler.messages(self._alterable(newest))
         for recent in range(1, len(earlier) + 1):
             spent += self.ruler.messages(self._alterable(earlier[-1:]))
             if spent > (shares.newest if recent < _RECENT_TURNS else shares.tail):
                 break
             earlier.pop()
-        return _Layout(earlier, newest)
+        return _Layout(earlier, newest, call)
 
     def _original(self, message: Message) -> Message:
         return self.history.messages[message.index]

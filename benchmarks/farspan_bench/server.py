@@ -1,0 +1,61 @@
+"""Runs `farspan serve` on a free loopback port, for as long as a `with` block lasts."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+from farspan.errors import FarspanError
+
+_START_SECONDS = 900
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    pid: int
+    log: Path
+
+
+@contextlib.contextmanager
+def serving(*flags: str, environment: Mapping[str, str] | None = None) -> Iterator[Server]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with tempfile.NamedTemporaryFile(prefix="farspan-", suffix=".log") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "farspan", "serve", *flags, "--port", str(port)],
+            env={**os.environ, **(environment or {})},
+            stdout=log,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        try:
+            server = Server(f"http://127.0.0.1:{port}", process.pid, Path(log.name))
+            _wait_until_healthy(server, process)
+            yield server
+        finally:
+            process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(30)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def _wait_until_healthy(server: Server, process: subprocess.Popen[bytes]) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        with contextlib.suppress(httpx.TransportError):
+            if httpx.get(f"{server.url}/health", trust_env=False).is_success:
+                return
+        time.sleep(0.5)
+    raise FarspanError(f"the server did not start:\n{server.log.read_text()[-4000:]}")

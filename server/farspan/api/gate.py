@@ -1,0 +1,101 @@
+"""The outermost middleware: the key, the limits, and the reply's compaction header."""
+
+import asyncio
+import hmac
+import time
+from typing import Any
+
+from pydantic import ValidationError
+from starlette._utils import get_route_path
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from vllm import envs
+
+from farspan import exchange
+from farspan.api import body
+from farspan.api.refusals import refusal
+from farspan.errors import RequestError, Unauthorized
+from farspan.exchange import Exchange, Tenant
+from farspan.settings import RequestOptions, Settings, complaint
+
+HEADER = "x-farspan-compacted"
+
+
+class Gate:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._settings = Settings()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        state = scope["app"].state
+        if scope["type"] == "lifespan":
+            if not hasattr(state, "farspan_kv_pool"):
+                # vLLM only logs a plugin that fails to load, and would serve on without it.
+                await receive()
+                reason = "farspan's endpoint plugin did not load: see the error above"
+                await send({"type": "lifespan.startup.failed", "message": reason})
+                raise RuntimeError(reason)
+            return await self._app(scope, receive, send)
+
+        now = Exchange(time.time())
+        token = exchange.current.set(now)
+        try:
+            now.tenant = _authenticate(scope, state.args)
+            if scope["type"] == "http":
+                receive = await self._admit(scope, receive, now)
+        except ClientDisconnect:
+            pass
+        except RequestError as error:
+            await refusal(error, scope)(scope, receive, send)
+        else:
+            if get_route_path(scope).startswith("/metrics"):
+                await state.farspan_kv_pool.refresh()
+            await self._app(scope, receive, _reporting(send, now))
+        finally:
+            exchange.current.reset(token)
+
+    async def _admit(self, scope: Scope, receive: Receive, now: Exchange) -> Receive:
+        """Read and check the body. The result hands it on as if it had not been read."""
+        headers = Headers(scope=scope)
+        data = await body.read(receive, headers, self._settings.max_body_mib)
+        if data and "json" in headers.get("content-type", "json").lower():
+            now.body = await asyncio.to_thread(body.parse, data, self._settings.max_items)
+        if isinstance(now.body, dict) and now.body.get("farspan") is not None:
+            try:
+                now.options = RequestOptions.model_validate(now.body["farspan"])
+            except ValidationError as error:
+                raise RequestError(f"in the 'farspan' field, {complaint(error)}") from None
+        unread: list[Message] = [{"type": "http.request", "body": data}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return replay
+
+
+def _authenticate(scope: Scope, args: Any) -> Tenant | None:
+    keys = [key for key in args.api_key or [envs.VLLM_API_KEY] if key]
+    headers = MutableHeaders(scope=scope)
+    # The CORS middleware answers a preflight itself, and a browser sends no key with one.
+    preflight = scope.get("method") == "OPTIONS" and (
+        "origin" in headers and "access-control-request-method" in headers
+    )
+    if not keys or preflight or get_route_path(scope) == "/health":
+        return None
+    scheme, _, bearer = headers.get("authorization", "").partition(" ")
+    for offered in (bearer if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")):
+        for key in keys:
+            if hmac.compare_digest(offered.encode(), key.encode()):
+                headers["authorization"] = f"Bearer {key}"  # for vLLM's own check, further in
+                return Tenant(key)
+    raise Unauthorized("a valid API key is needed, as 'Authorization: Bearer KEY' or 'x-api-key'")
+
+
+def _reporting(send: Send, now: Exchange) -> Send:
+    async def report(message: Message) -> None:
+        if message["type"] == "http.response.start" and now.report:
+            MutableHeaders(scope=message).append(HEADER, now.report.header)
+        await send(message)
+
+    return report

@@ -1,0 +1,34 @@
+"""The endpoint plugin: joins farspan to vLLM's HTTP server."""
+
+from argparse import Namespace
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from starlette.datastructures import State
+
+from farspan.api.refusals import refusal
+from farspan.api.validation import override_routes
+from farspan.engine import seam, taps
+from farspan.engine.kv_pool import KvPool
+from farspan.errors import RequestError
+from farspan.metrics import Metrics
+from farspan.settings import Settings
+
+
+class FarspanPlugin:
+    name = "farspan_api"
+    required_tasks = None
+
+    def attach_router(self, app: FastAPI) -> None:
+        override_routes(app)
+
+        @app.exception_handler(RequestError)
+        async def refuse(request: Request, error: RequestError) -> Response:
+            return refusal(error, request.scope)
+
+    async def init_state(self, engine_client: Any, state: State, args: Namespace) -> None:
+        metrics = Metrics()
+        seam.attach(state, Settings(), metrics)
+        taps.salt_by_tenant(engine_client)
+        taps.time_first_tokens(engine_client, metrics)
+        state.farspan_kv_pool = KvPool(engine_client, metrics)

@@ -1,0 +1,106 @@
+"""`farspan compact`."""
+
+import argparse
+import json
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from farspan.errors import FarspanError
+
+if TYPE_CHECKING:
+    from farspan.compaction.report import Report
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "compact",
+        help="show what the server would make of a conversation",
+        description="Compact a conversation as the server would. It needs no engine or weights.",
+    )
+    option = parser.add_argument
+    option(
+        "file", metavar="FILE", help="a Chat Completions request or a list of messages; - is stdin"
+    )
+    option(
+        "--model",
+        default="ibm-granite/granite-4.0-350m",
+        help="whose template counts (default: %(default)s)",
+    )
+    option("--window", type=_tokens, metavar="N", help="the context window (default: the model's)")
+    option("--max-tokens", type=_tokens, metavar="N", help="the longest answer to keep room for")
+    option("--threshold", type=_tokens, metavar="N", help="compact above this, though it fits")
+    option("--pin", action="append", default=[], metavar="TEXT", help="keep the message with TEXT")
+    option("--shorten-newest", action="store_true", help="shorten the newest message if need be")
+    option("--json", action="store_true", help="print the messages and the report as JSON")
+    parser.set_defaults(run=run)
+
+
+def _tokens(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of tokens")
+    return int(text)
+
+
+def run(args: argparse.Namespace) -> None:
+    from farspan.compaction.budget import Policy
+    from farspan.compaction.checkpoints import Checkpoints
+    from farspan.compaction.compactor import compact
+    from farspan.compaction.history import History
+
+    messages, tools = _read(args.file)
+    history = History(messages, args.pin)
+
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from farspan.engine.offline import OfflineCounter
+
+    counter = OfflineCounter(args.model, tools)
+    window = args.window or counter.window()
+    policy = Policy(window, args.max_tokens, args.threshold, args.shorten_newest)
+    result = compact(history, policy, counter, Checkpoints(max_bytes=0))
+    if args.json:
+        print(json.dumps({"messages": result.messages, "report": asdict(result.report)}))
+    else:
+        _print_table(result.report)
+
+
+def _read(name: str) -> tuple[list[dict[str, Any]], list[dict[str, Any]] | None]:
+    from farspan.compaction.messages import read_messages, read_tools
+
+    try:
+        request = json.loads(sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes())
+        json.dumps(request, ensure_ascii=False).encode()
+    except OSError as error:
+        raise FarspanError(f"cannot read {name}: {error.strerror}") from None
+    except UnicodeEncodeError:
+        raise FarspanError(f"{name} holds a lone surrogate, half of a character") from None
+    except (ValueError, RecursionError) as error:
+        raise FarspanError(f"{name} is not valid JSON: {error}") from None
+    if not isinstance(request, dict):
+        request = {"messages": request}
+    if not isinstance(request.get("messages"), list) or not request["messages"]:
+        raise FarspanError(f"{name} must hold a list of messages, or an object with 'messages'")
+    return read_messages(request["messages"]), read_tools(request.get("tools"))
+
+
+def _print_table(report: "Report") -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    if not report.compacted:
+        print(f"Unchanged: {report.tokens_after:,} tokens fit a window of {report.window:,}.")
+        return
+    numbers = (Column(name, justify="right") for name in ("tokens before", "after", "removed"))
+    table = Table("stage", *numbers, box=box.SIMPLE_HEAD, show_edge=False)
+    for stage in report.stages:
+        figures = stage.tokens_before, stage.tokens_after, stage.tokens_before - stage.tokens_after
+        table.add_row(stage.name, *(f"{figure:,}" for figure in figures))
+    Console().print(table)
+    print(
+        f"Messages: {report.messages_before:,} -> {report.messages_after:,}. "
+        f"Window: {report.window:,}. Compactions: {report.compactions:,}. "
+        f"Commitments left out: {report.commitments_left_out:,}."
+    )

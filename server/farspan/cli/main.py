@@ -1,0 +1,27 @@
+"""The `farspan` command. A command's imports wait until it runs, so that help is instant."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from farspan.cli import compact, serve
+from farspan.errors import FarspanError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="farspan", description="vLLM for work that is long.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    serve.add_parser(commands)
+    compact.add_parser(commands)
+    args, others = parser.parse_known_args(argv)
+    if others and args.command != "serve":
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    args.vllm_flags = others
+    try:
+        args.run(args)
+    except FarspanError as error:
+        print(f"farspan: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

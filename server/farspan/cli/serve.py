@@ -1,0 +1,47 @@
+"""`farspan serve`."""
+
+import argparse
+from typing import Any
+
+from farspan.errors import FarspanError
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "kernels": {
+        "choices": ["exact", "stock"],
+        "help": "exact reads a shared prefix once (default: exact on the CPU, stock on a GPU)",
+    },
+    "compaction": {"choices": ["default", "off"], "help": "off refuses a prompt that overflows"},
+    "compaction_threshold": {"metavar": "TOKENS", "help": "compact above this, though it fits"},
+    "checkpoint_cache_mib": {"metavar": "MIB", "help": "memory for checkpoints (default: 512)"},
+    "max_body_mib": {"metavar": "MIB", "help": "the largest request body (default: 64)"},
+    "max_items": {"metavar": "N", "help": "the most messages in a request (default: 100000)"},
+}
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "serve",
+        help="run the OpenAI-compatible server",
+        usage="farspan serve [MODEL] [options] [vLLM flags]",
+        description="Run vLLM with farspan's plugins, on 127.0.0.1 unless --host is given.",
+        epilog="MODEL and all other flags go to `vllm serve`. --help-vllm lists them.",
+        allow_abbrev=False,
+    )
+    for name, option in _OPTIONS.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", **option)
+    parser.add_argument("--help-vllm", action="store_true", help=argparse.SUPPRESS)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    from pydantic import ValidationError
+
+    from farspan.engine.launch import serve
+    from farspan.settings import Settings, complaint
+
+    given = {name: value for name in _OPTIONS if (value := getattr(args, name)) is not None}
+    try:
+        settings = Settings(**given)
+    except ValidationError as error:
+        raise FarspanError(f"bad setting {complaint(error)}") from None
+    serve(settings, ["--help=all"] if args.help_vllm else args.vllm_flags)

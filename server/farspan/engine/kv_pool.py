@@ -1,0 +1,44 @@
+"""Counts KV blocks by state. vLLM's own gauge reports a pool full of cached prefixes as empty."""
+
+import asyncio
+from collections import Counter
+from typing import Any
+
+from farspan.metrics import Metrics
+from farspan.settings import Settings
+
+_PATIENCE_SECONDS = 0.5
+
+
+def register() -> None:
+    """A general plugin: the engine core answers utility calls by the name of a method."""
+    if Settings().device is not None:
+        from vllm.v1.engine.core import EngineCore
+
+        EngineCore.farspan_kv_blocks = _count_blocks  # type: ignore[attr-defined]
+
+
+def _count_blocks(core: Any) -> dict[str, int]:
+    pool = core.scheduler.kv_cache_manager.block_pool
+    unused = pool.free_block_queue.get_all_free_blocks()
+    idle = sum(block.block_hash is not None for block in unused)
+    usable = pool.num_gpu_blocks - 1  # block 0 is the null block
+    return {"active": usable - len(unused), "idle": idle, "free": len(unused) - idle}
+
+
+class KvPool:
+    def __init__(self, engine: Any, metrics: Metrics) -> None:
+        self._engine, self._metrics = engine, metrics
+        self._asking: asyncio.Task[None] | None = None
+
+    async def refresh(self) -> None:
+        """The engine answers between steps. A scrape does not wait out a long one."""
+        if self._asking is None or self._asking.done():
+            self._asking = asyncio.create_task(self._ask())
+        await asyncio.wait([self._asking], timeout=_PATIENCE_SECONDS)
+
+    async def _ask(self) -> None:
+        blocks: Counter[str] = Counter()
+        for answer in await self._engine.engine_core.call_utility_all_async("farspan_kv_blocks"):
+            blocks.update(answer)
+        self._metrics.kv_blocks(blocks)

@@ -1,0 +1,139 @@
+"""Counts prompts as the server does, with transformers alone.
+
+Importing vLLM's renderer would triple the time of `farspan compact`. In its place this hands the
+template the same shapes that vLLM hands it; an end-to-end test holds the two to the same counts.
+"""
+
+import re
+from typing import Any
+
+import jinja2
+from transformers import AutoConfig, AutoProcessor, AutoTokenizer
+from transformers.image_utils import load_image
+
+from farspan.compaction.messages import Wire, arguments_of, text_key, text_of
+from farspan.engine.markers import SEAL, Markers
+from farspan.engine.tokens import Tokens
+from farspan.errors import FarspanError, RequestError
+
+_LOOPS_OVER_PARTS = re.compile(r"for \w+ in \w+(?:\.content|\[.content.\])|render_content")
+
+
+class OfflineCounter:
+    def __init__(self, model: str, tools: list[Wire] | None = None) -> None:
+        try:
+            self._tokenizer: Any = AutoTokenizer.from_pretrained(model)
+        except (OSError, ValueError) as error:
+            reason = str(error).partition("\n")[0]
+            raise FarspanError(f"cannot load the tokenizer of {model!r}: {reason}") from error
+        self._model = model
+        self._processor: Any = None
+        self._template = self._tokenizer.chat_template or self._load_processor().chat_template
+        if not self._template:
+            raise FarspanError(f"{model!r} has no chat template: name an instruction-tuned model")
+        self._wants_parts = _LOOPS_OVER_PARTS.search(str(self._template)) is not None
+        self._image_tokens: dict[str, int] = {}
+        markers = Markers(self._tokenizer.added_tokens_decoder.values(), str(self._template))
+        self.tokens = Tokens(self._tokenizer, markers)
+        self.tools = tools
+
+    def window(self) -> int:
+        try:
+            config = AutoConfig.from_pretrained(self._model).get_text_config()
+            return int(config.max_position_embeddings)
+        except (AttributeError, OSError, ValueError):
+            raise FarspanError(
+                f"{self._model!r} does not state its window: give --window"
+            ) from None
+
+    def text(self, text: str) -> int:
+        return self.tokens.count(text)
+
+    def prompt(self, messages: list[Wire]) -> int:
+        markers = self.tokens.markers
+        conversation = [self._shaped(message) for message in markers.seal_messages(messages)]
+        if "developer" not in str(self._template):
+            conversation = _without_developer(conversation)
+        try:
+            text = self._tokenizer.apply_chat_template(
+                conversation,
+                tools=markers.seal([_tool(tool) for tool in self.tools]) if self.tools else None,
+                chat_template=self._template if isinstance(self._template, str) else None,
+                add_generation_prompt=True,
+                tokenize=False,
+            )
+        except (jinja2.TemplateError, TypeError) as error:
+            reason = str(error).replace(SEAL, "")
+            raise RequestError(f"the chat template rejects these messages: {reason}") from error
+        contents = (m["content"] for m in messages if isinstance(m.get("content"), list))
+        media = sum(self._expansion(p) for parts in contents for p in parts if not text_key(p))
+        return len(self.tokens.encode(text, add_special_tokens=False)) + media
+
+    def _shaped(self, message: Wire) -> Wire:
+        content = message.get("content")
+        parts = (
+            content if isinstance(content, list) else [{"text": content}] * (content is not None)
+        )
+        has_media = not all(map(text_key, parts))
+        shaped = {**message, "content": text_of(message)}
+        if has_media or (self._wants_parts and message["role"] != "tool"):
+            shaped["content"] = [
+                {"type": "text", "text": part[key]}
+                if (key := text_key(part))
+                else {"type": "image"}
+                for part in parts
+            ]
+        if reasoning := message.get("reasoning"):
+            shaped["reasoning_content"] = reasoning
+        if calls := shaped.pop("tool_calls", None):
+            shaped["tool_calls"] = [
+                {**call, "function": {**call["function"], "arguments": arguments_of(call)}}
+                for call in calls
+            ]
+        return shaped
+
+    def _expansion(self, part: Wire) -> int:
+        """How many tokens the processor adds to an image's placeholder."""
+        source = part.get("image_url")
+        url = source.get("url") if isinstance(source, dict) else source
+        if not isinstance(url, str) or not url.startswith("data:image/"):
+            raise RequestError(
+                f"cannot count a {part.get('type')!r} part offline: only images in data: URLs"
+            )
+        if url not in self._image_tokens:
+            processor = self._load_processor()
+            if not hasattr(processor, "image_token"):
+                raise RequestError(f"{self._model!r} does not take images")
+            try:
+                image = load_image(url)
+            except ValueError:
+                raise RequestError("an image's data: URL does not hold an image") from None
+            text = str(processor.image_token)
+            encoded = processor(text=[text], images=[[image]], add_special_tokens=False)
+            self._image_tokens[url] = len(encoded["input_ids"][0]) - 1
+        return self._image_tokens[url]
+
+    def _load_processor(self) -> Any:
+        if self._processor is None:
+            self._processor = AutoProcessor.from_pretrained(self._model)  # type: ignore[no-untyped-call]
+        return self._processor
+
+
+def _tool(tool: Wire) -> Wire:
+    """The keys and the order in which vLLM's request model spells a tool."""
+    function = tool["function"]
+    known = {key: function.get(key) for key in ("name", "description", "parameters")}
+    given = {key: function[key] for key in ("strict",) if function.get(key) is not None}
+    return {"type": "function", "function": known | given}
+
+
+def _without_developer(conversation: list[Wire]) -> list[Wire]:
+    """For a template with no developer role, vLLM joins these and all system messages in one."""
+    if all(message["role"] != "developer" for message in conversation):
+        return conversation
+    roles = "system", "developer"
+    text = "\n\n".join(filter(None, (text_of(m) for m in conversation if m["role"] in roles)))
+    return [
+        {"role": "system", "content": text},
+        *(m for m in conversation if m["role"] not in roles),
+    ]

@@ -1,0 +1,117 @@
+"""Renders messages with vLLM's own renderer, with turn markers sealed and by fast tokenisation."""
+
+import asyncio
+from dataclasses import replace
+from typing import Any, cast
+
+from vllm.logger import init_logger
+from vllm.renderers import BaseRenderer, ChatParams, TokenizeParams
+from vllm.renderers.hf import HfRenderer
+
+from farspan.compaction.messages import Wire, text_key
+from farspan.engine.markers import SEAL, Markers, unsealed
+from farspan.engine.tokens import Tokens
+from farspan.errors import RequestError
+
+logger = init_logger("vllm.farspan")
+
+Rendered = tuple[list[Any], Any]
+"""vLLM's parsed conversation, and its input for the engine."""
+
+
+def adopt_tokenization(renderer: BaseRenderer[Any]) -> Tokens:
+    """Have the renderer encode its prompts with `Tokens`."""
+    tokenizer = renderer.get_tokenizer()
+    template = renderer.resolve_chat_template() if isinstance(renderer, HfRenderer) else None
+    # Other renderers, such as Mistral's, build ids themselves and never parse text for markers.
+    added = tokenizer.added_tokens_decoder.values() if _renders_text(renderer) else ()
+    tokens = Tokens(tokenizer, Markers(added, template))
+    if tokens.slow_because:
+        logger.info("Tokenising with transformers, not fastokens: %s", tokens.slow_because)
+    else:
+        logger.info("Tokenising with fastokens: it gave the same ids as transformers")
+    stock = renderer._tokenize_prompt
+
+    def tokenize(prompt: Any, params: TokenizeParams) -> Any:
+        text = prompt["prompt"]
+        needs_stock = params.truncate_prompt_tokens is not None or params.return_token_offsets
+        if (needs_stock or tokens.slow_because) and SEAL not in text:
+            return stock(prompt, params)
+        ids = tokens.encode(text, add_special_tokens=params.add_special_tokens)
+        return {**prompt, "prompt": unsealed(text), "prompt_token_ids": ids}
+
+    renderer._tokenize_prompt = tokenize  # type: ignore[method-assign]
+    return tokens
+
+
+def _renders_text(renderer: BaseRenderer[Any]) -> bool:
+    if isinstance(renderer, HfRenderer):
+        return True
+    params = ChatParams(chat_template_kwargs={"tokenize": renderer.is_mistral_tokenizer})
+    _, prompt = renderer.render_messages([{"role": "user", "content": "."}], params)
+    return "prompt_token_ids" not in prompt and hasattr(renderer.tokenizer, "added_tokens_decoder")
+
+
+def length(rendered: Rendered) -> int:
+    return len(rendered[1]["prompt_token_ids"])
+
+
+class Rendering:
+    """One request's template, tools and options: the `Counter` that compaction is handed.
+
+    It is made on the event loop and used from one worker thread. It keeps its last result, so
+    the render that shows a prompt to fit is the one that the engine gets.
+    """
+
+    def __init__(
+        self,
+        renderer: BaseRenderer[Any],
+        tokens: Tokens,
+        chat_params: ChatParams,
+        tok_params: TokenizeParams,
+        prompt_extras: dict[str, Any],
+    ) -> None:
+        options = dict(chat_params.chat_template_kwargs)
+        options |= {
+            key: tokens.markers.seal(options[key]) for key in {"tools", "documents"} & set(options)
+        }
+        options["tokenize"] = renderer.is_mistral_tokenizer  # the seals need the prompt as text
+        self._params = replace(chat_params, chat_template_kwargs=options), tok_params
+        self._renderer, self._tokens, self._extras = renderer, tokens, prompt_extras
+        self._loop = asyncio.get_running_loop()
+        self._last: tuple[list[Wire], Rendered] | None = None
+        self.abandoned = False
+        """Set when the client has gone, to end the work at the next count."""
+
+    def text(self, text: str) -> int:
+        return self._tokens.count(text)
+
+    def prompt(self, messages: list[Wire]) -> int:
+        return length(self.render(messages))
+
+    def render(self, messages: list[Wire]) -> Rendered:
+        if self.abandoned:
+            raise RequestError("the client has disconnected")
+        if self._last is None or self._last[0] != messages:
+            self._last = messages, self._render(messages)
+        return self._last[1]
+
+    def _render(self, messages: list[Wire]) -> Rendered:
+        contents = (m["content"] for m in messages if isinstance(m.get("content"), list))
+        media = {part.get("type") for parts in contents for part in parts if not text_key(part)}
+        # With embeddings the template tokenises for itself, and their sender can forge any token.
+        markers = Markers((), None) if "prompt_embeds" in media else self._tokens.markers
+        arguments = [cast(list[Any], markers.seal_messages(messages))], *self._params
+        # An image that enters the cache shared with the engine must be sent; this may be a trial.
+        options: dict[str, Any] = {"prompt_extras": self._extras, "skip_mm_cache": True}
+        try:
+            if media:  # vLLM's media processing is serialised by its event loop
+                work = self._renderer.render_chat_async(*arguments, **options)
+                conversations, inputs = asyncio.run_coroutine_threadsafe(work, self._loop).result()
+            else:
+                conversations, inputs = self._renderer.render_chat(*arguments, **options)
+        except (AssertionError, AttributeError, LookupError) as error:
+            raise RequestError(f"malformed message: {type(error).__name__}: {error}") from error
+        conversation = conversations[0]
+        conversation[-1:] = unsealed(conversation[-1:])  # `echo` sends this one back
+        return conversation, inputs[0]

@@ -1,0 +1,48 @@
+"""Two taps on the engine client. All routes pass them, so none can miss its salt or its timing."""
+
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+import msgspec
+
+from farspan import exchange
+from farspan.metrics import Metrics
+
+
+def salt_by_tenant(engine: Any) -> None:
+    """Give each key its own prefix cache, so that no tenant can detect another's text."""
+    add_request = engine.engine_core.add_request_async
+
+    async def salted(request: Any) -> None:
+        if (now := exchange.current.get()) and now.tenant:
+            salt = now.tenant.salt(request.cache_salt)
+            request = msgspec.structs.replace(request, cache_salt=salt)
+        await add_request(request)
+
+    engine.engine_core.add_request_async = salted
+
+
+def time_first_tokens(engine: Any, metrics: Metrics) -> None:
+    generate = engine.generate
+
+    async def timed(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
+        now = exchange.current.get()
+        async with aclosing(generate(*args, **kwargs)) as outputs:
+            async for output in outputs:
+                if now and not now.first_token_seen:
+                    now.first_token_seen = True
+                    size, cached = len(output.prompt_token_ids or ()), output.num_cached_tokens
+                    metrics.first_token(_first_token_time(output) - now.arrival, size, cached or 0)
+                yield output
+
+    engine.generate = timed
+
+
+def _first_token_time(output: Any) -> float:
+    """A reply that is not streamed has one output, at its end, so ask vLLM's record."""
+    stats = output.metrics
+    if stats is None or not stats.first_token_latency:
+        return time.time()
+    return float(stats.arrival_time + stats.first_token_latency)

@@ -1,0 +1,72 @@
+"""Text to token ids, by fastokens where it gives the same ids as the model's own tokenizer."""
+
+from typing import Any
+
+import fastokens
+
+from farspan.engine.markers import SEAL, Markers
+
+_PROBES = (
+    "",
+    " leading space, trailing space ",
+    "It's 3.14159, I'LL say; they've 1234567890 o'clock.\r\n\r\n\tTabs\t\tand   spaces \n \n",
+    'def f(x):\n        return {"a": [1, 2]}  # /usr/lib/x_y.py:12 \\n <b>&amp;</b>',
+    "한국어 문장입니다. 日本語のテキスト、中文。 Привет, мир! مرحبا नमस्ते ไทย",
+    "e\u0301 \u00e9 \u1112\u1161\u11ab ﬁ ① Ａ \u00a0\u2003\u200b\ufeff \x00\x1b[0m\x85 İſ",
+    "👩‍👩‍👧 🇰🇷 𝕏 \U0010fffd",
+    "=" * 700 + " " * 300 + "a" * 900 + "\n" * 70,
+)
+
+
+class Tokens:
+    """Safe to call from any thread, if the tokenizer that it is given is."""
+
+    def __init__(self, tokenizer: Any, markers: Markers) -> None:
+        self.markers = markers
+        self._tokenizer = tokenizer
+        # transformers would warn of each text that is longer than the window.
+        self._quiet = {"verbose": False} if hasattr(tokenizer, "deprecation_warnings") else {}
+        self._fast: Any = None
+        self.slow_because: str | None = self._adopt_fastokens()
+        """Why fastokens is not in use, if it is not."""
+
+    def _adopt_fastokens(self) -> str | None:
+        try:
+            fast = fastokens.Tokenizer.from_json_str(self._tokenizer.backend_tokenizer.to_str())
+        except (AttributeError, ValueError) as error:
+            return f"it cannot load this tokenizer: {error}"
+        added = [token.content for token in self._tokenizer.added_tokens_decoder.values()]
+        probes = [*_PROBES, " a ".join(added), "\n".join(added), "".join(added)]
+        for text in (*probes, "".join(_PROBES) * 40):  # a long text is encoded in parallel
+            for special in (False, True):
+                if fast.encode(text, add_special_tokens=special).ids != self._encode(text, special):
+                    return f"its ids differ on {text[:40]!r}"
+        self._fast = fast
+        return None
+
+    def encode(self, prompt: str, *, add_special_tokens: bool) -> list[int]:
+        """The ids of a rendered prompt. Sealed markers come out as ordinary tokens."""
+        first, *rest = prompt.split(SEAL)
+        ids = self._encode(first, add_special_tokens)
+        if not rest:
+            return ids
+        # The tokenizer's own closing tokens belong after the last piece.
+        bare = self._encode(first, False)
+        cut = next(i for i in range(len(ids) + 1) if ids[i : i + len(bare)] == bare) + len(bare)
+        ids[cut:cut] = [token for piece in rest for token in self._encode(piece, False)]
+        return ids
+
+    def count(self, text: str) -> int:
+        """The tokens of a user's or a tool's text."""
+        if not text:
+            return 0
+        pieces = self.markers.seal(text).split(SEAL)
+        if self._fast is None:
+            return sum(len(self._encode(piece, False)) for piece in pieces)
+        return sum(len(self._fast.encode(piece)) for piece in pieces)
+
+    def _encode(self, text: str, special: bool) -> list[int]:
+        if self._fast is None:
+            return list(self._tokenizer.encode(text, add_special_tokens=special, **self._quiet))
+        ids: list[int] = self._fast.encode(text, add_special_tokens=special).ids
+        return ids

@@ -1,0 +1,38 @@
+"""What farspan knows of the HTTP request in hand. vLLM's handlers lie between those who need it."""
+
+import hmac
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from farspan.compaction.report import Report
+from farspan.settings import RequestOptions
+
+
+@dataclass(frozen=True)
+class Tenant:
+    """The holder of one API key."""
+
+    key: str = field(repr=False)
+
+    def salt(self, own: str | None = None) -> str:
+        """A cache salt that only this key yields. A client's `own` salt subdivides it."""
+        return hmac.new(
+            self.key.encode(), f"farspan salt {own or ''}".encode(), "sha256"
+        ).hexdigest()
+
+
+@dataclass
+class Exchange:
+    arrival: float
+    """When the request's headers came, by `time.time`."""
+    tenant: Tenant | None = None
+    body: Any = None
+    """The parsed JSON body."""
+    options: RequestOptions = field(default_factory=RequestOptions)
+    report: Report | None = None
+    """Set if the request was changed."""
+    first_token_seen: bool = False
+
+
+current: ContextVar[Exchange | None] = ContextVar("exchange", default=None)

@@ -1,0 +1,85 @@
+"""farspan's Prometheus series. They join vLLM's own on `/metrics`."""
+
+from collections import deque
+from collections.abc import Mapping
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from farspan.compaction.report import STAGES
+
+_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640)
+_LENGTHS = {
+    1 << 10: "0-1k",
+    1 << 13: "1k-8k",
+    1 << 15: "8k-32k",
+    1 << 17: "32k-128k",
+    1 << 19: "128k-512k",
+}
+_RECENT_REQUESTS = 256
+
+
+class Metrics:
+    """One for each API server process."""
+
+    def __init__(self) -> None:
+        self._first_token = Histogram(
+            "farspan_time_to_first_token_seconds",
+            "From a request's arrival to its first token, upload and compaction included.",
+            ["prompt_tokens", "cache"],
+            buckets=_SECONDS,
+        )
+        self._hit_rate = Gauge(
+            "farspan_prefix_cache_hit_rate",
+            f"Share of prompt tokens that were cached, over the last {_RECENT_REQUESTS} requests.",
+            multiprocess_mode="mostrecent",
+        )
+        self._kv_blocks = Gauge(
+            "farspan_kv_cache_blocks",
+            "KV blocks: active in a request, idle but holding a cached prefix, or free.",
+            ["state"],
+            multiprocess_mode="mostrecent",
+        )
+        self._compacted = Counter(
+            "farspan_compacted_requests", "Requests that were answered from a compacted prompt."
+        )
+        self._compactions = Counter("farspan_compactions", "Requests that made a new checkpoint.")
+        self._compaction_time = Histogram(
+            "farspan_compaction_seconds", "Time that those requests spent on it.", buckets=_SECONDS
+        )
+        self._removed = Counter(
+            "farspan_compaction_removed_tokens", "Tokens that each stage removed.", ["stage"]
+        )
+        self._tool_output = Histogram(
+            "farspan_prompt_tool_output_ratio",
+            "Share of a chat prompt's tokens that is tool output.",
+            buckets=[tenths / 10 for tenths in range(11)],
+        )
+        self._recent: deque[tuple[int, int]] = deque(maxlen=_RECENT_REQUESTS)
+        for stage in STAGES:
+            self._removed.labels(stage)
+
+    def first_token(self, seconds: float, prompt_tokens: int, cached_tokens: int) -> None:
+        length = next((name for top, name in _LENGTHS.items() if prompt_tokens <= top), "512k+")
+        cache = (
+            "hit" if cached_tokens * 2 >= prompt_tokens else "partial" if cached_tokens else "miss"
+        )
+        self._first_token.labels(length, cache).observe(seconds)
+        self._recent.append((cached_tokens, prompt_tokens))
+        cached, total = map(sum, zip(*self._recent, strict=True))
+        self._hit_rate.set(cached / max(total, 1))
+
+    def kv_blocks(self, by_state: Mapping[str, int]) -> None:
+        for state, blocks in by_state.items():
+            self._kv_blocks.labels(state).set(blocks)
+
+    def compacted(self, removed: Mapping[str, int], seconds: float) -> None:
+        """`removed` is empty if a checkpoint served as it was."""
+        self._compacted.inc()
+        if removed:
+            self._compactions.inc()
+            self._compaction_time.observe(seconds)
+        for stage, tokens in removed.items():
+            self._removed.labels(stage).inc(tokens)
+
+    def tool_output(self, tokens: int, prompt_tokens: int) -> None:
+        self._tool_output.observe(min(tokens / max(prompt_tokens, 1), 1))
