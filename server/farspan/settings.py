@@ -1,9 +1,10 @@
 """farspan's settings. The environment carries them to every process that vLLM starts."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 
@@ -42,7 +43,6 @@ class RequestOptions(BaseModel):
     pin: list[Annotated[str, Field(min_length=1)]] = Field(default=[], max_length=64)
 
 
-def complaint(error: ValidationError) -> str:
-    """The first fault, on one line: the field's name and what is wrong with it."""
-    fault = error.errors(include_input=False)[0]
+def complaint(fault: Mapping[str, Any]) -> str:
+    """One of pydantic's faults on one line: the field's name and what is wrong with it."""
     return f"{'.'.join(map(str, fault['loc'])) or 'the value'}: {fault['msg']}"

@@ -1,6 +1,7 @@
 import ipaddress
 import json
 import random
+import re
 
 import httpx
 import psutil
@@ -90,6 +91,16 @@ def test_too_many_items_are_refused_in_the_routes_own_protocol(http):
     assert (reply.status_code, reply.json()["error"]["type"]) == (413, "request_too_large")
 
 
+@pytest.mark.parametrize("path", [CHAT, "/v1/messages", "/tokenize", "/invocations"])
+def test_a_flood_of_bad_messages_is_refused_at_the_first(http, path):
+    request = {"model": "m", "max_tokens": 1, "messages": [{"role": 1, "content": 2}] * 50_000}
+    reply = http.post(path, json=request)
+    assert reply.status_code == 400
+    assert "messages.0." in reply.text
+    assert "messages.1." not in reply.text
+    assert not re.search(r"\d{3} validation errors", reply.text)
+
+
 def message(**fields):
     return json.dumps({"messages": [{"role": "user", "content": "Hi."} | fields], "max_tokens": 1})
 
@@ -104,7 +115,7 @@ def message(**fields):
         (CHAT, '{"messages": []}', "non-empty"),
         (CHAT, message(content=[{"type": "text"}]), "text"),
         (CHAT, message(content=[{"type": "image_url", "image_url": {"url": "data:,"}}]), "modal"),
-        (CHAT, message(role="assistant", tool_calls=[{"id": "a"}]), "tool_calls"),
+        (CHAT, message(role="assistant", tool_calls=[{"id": "a"}]), "function"),
         (CHAT, '{"messages": [{"author": {"role": "user"}, "content": []}]}', "role"),
         ("/v1/responses", '{"input": [{"type": "function_call"}]}', "input"),
         ("/v1/messages", '{"model": "m", "messages": 3, "max_tokens": 1}', "messages"),

@@ -15,6 +15,7 @@ from vllm import envs
 from farspan import exchange
 from farspan.api import body
 from farspan.api.refusals import refusal
+from farspan.api.validation import check_messages
 from farspan.errors import RequestError, Unauthorized
 from farspan.exchange import Exchange, Tenant
 from farspan.settings import RequestOptions, Settings, complaint
@@ -65,7 +66,9 @@ class Gate:
             try:
                 now.options = RequestOptions.model_validate(now.body["farspan"])
             except ValidationError as error:
-                raise RequestError(f"in the 'farspan' field, {complaint(error)}") from None
+                fault = complaint(error.errors()[0])
+                raise RequestError(f"in the 'farspan' field, {fault}") from None
+        await check_messages(get_route_path(scope), now.body)
         unread: list[Message] = [{"type": "http.request", "body": data}]
 
         async def replay() -> Message:

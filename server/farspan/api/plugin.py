@@ -30,5 +30,5 @@ class FarspanPlugin:
         metrics = Metrics()
         seam.attach(state, Settings(), metrics)
         taps.salt_by_tenant(engine_client)
-        taps.time_first_tokens(engine_client, metrics)
+        taps.check_and_time(engine_client, metrics)
         state.farspan_kv_pool = KvPool(engine_client, metrics)

@@ -43,5 +43,5 @@ def run(args: argparse.Namespace) -> None:
     try:
         settings = Settings(**given)
     except ValidationError as error:
-        raise FarspanError(f"bad setting {complaint(error)}") from None
+        raise FarspanError(f"bad setting {complaint(error.errors()[0])}") from None
     serve(settings, ["--help=all"] if args.help_vllm else args.vllm_flags)

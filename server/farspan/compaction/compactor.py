@@ -53,8 +53,9 @@ def compact(
         size,
         policy.window,
         "Compaction never alters the system prompt, the tools, pinned messages or the newest user "
-        f"message. These take about {replay.floor(len(wires))} tokens, and the answer needs "
-        f"{policy.window - policy.servable}. Shorten them, or set farspan.shorten_newest.",
+        f"message, which take about {replay.floor(len(wires))} tokens. The last turn must stay "
+        f"too, and the answer needs {policy.window - policy.servable} tokens. Send less, or set "
+        "farspan.shorten_newest to have the newest message shortened.",
     )
 
 

@@ -11,6 +11,7 @@ from farspan.compaction.ledger import ERROR
 
 _LONGEST = 1000
 _PIECE = 400
+_MOST_LINES = 500_000
 _BREAKS = (". ", "}, ", "},", ", ", ",", " ")
 _VARIABLE = re.compile(r"[0-9][0-9a-fA-F]*")
 _FRAME = re.compile(r'\s*(?:File "|at \S+[ (]|Traceback |Caused by|E {2,}|#\d+ )')
@@ -72,7 +73,11 @@ def compress(text: str, budget: int, tokens: Callable[[str], int]) -> str:
 
 def _split(text: str) -> Iterator[str]:
     """Lines with their endings. A very long one, such as minified JSON, is cut at punctuation."""
-    for line in text.splitlines(keepends=True):
+    # Past a bound on their number, which bounds memory, short lines are joined with the next.
+    too_many = text.count("\n") + text.count("\r") > _MOST_LINES
+    least = len(text) // _MOST_LINES if too_many else 0
+    for match in re.finditer(rf"(?s)(?=.).{{0,{least}}}[^\r\n]*\r?\n?", text):
+        line = match[0]
         start = 0
         while len(line) > _LONGEST and len(line) - start > _PIECE:
             low, high = start + _PIECE // 2, start + _PIECE

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from enum import IntEnum
+from itertools import chain
 from typing import NamedTuple
 
 from farspan.compaction.messages import Message, Voice
@@ -62,14 +63,16 @@ _NOT_THEIRS = re.compile(
 )
 _FENCE = re.compile(r"(^[ \t]*```[^`\n]*$.*?(?:^[ \t]*```|\Z))", re.DOTALL | re.MULTILINE)
 _BULLET = r"(?:[-*•]|\d{1,3}[.)]|#{1,6})[ \t]"
-_PARAGRAPH = re.compile(r"(?<![:\r])\r?\n[ \t\r]*\n")
+_PARAGRAPH = re.compile(r"\n(?<!:\n)(?<!:\r\n)[ \t\r]*\n\s*")
 _LIST = re.compile(rf":\s{{1,8}}{_BULLET}")
+_ABBREVIATIONS = r"\be\.g", r"\bi\.e", r"\bvs", r"\betc", r"\b[DM]r", r"\bMs", r"\bMrs", r"\bNo"
+_NO_STOP = "".join(rf"(?<!{word}\.)" for word in (*_ABBREVIATIONS, r"\.[A-Z]", r"^\d", r"\.\."))
 _SENTENCE_END = re.compile(
-    r"(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?<!\betc)(?<!\b[DM]r)(?<!\bMs)(?<!\bMrs)(?<!\bNo)(?<!\.[A-Z])"
-    r"(?<!^\d)(?<!\.\.)[.!?][\"'”’)*]{0,2}(?=\s)|[。！？]"
-    rf"|\n(?=[ \t]{{0,8}}{_BULLET})",
+    rf"[.!?。！？\n](?:(?<=[.!?]){_NO_STOP}[\"'”’)*]{{0,2}}(?=\s)|(?<=[。！？])"
+    rf"|(?<=\n)(?=[ \t]{{0,8}}{_BULLET}))",
     re.MULTILINE,
 )
+_LINE = re.compile(r"\S[^\n]*")
 _LONGEST = 1000
 _PASTED = 4000
 """A longer message is mostly pasted material, and only its ends are surely the person's own."""
@@ -77,24 +80,28 @@ _OWN_ENDS = 800
 _TASK = 1500
 
 
-def quotes(message: Message, tokens: Callable[[str], int], *, first: bool) -> Iterator[Quote]:
+def quotes(message: Message, tokens: Callable[[str], int], *, first: bool) -> list[Quote]:
     """`first` marks the conversation's first request. Code and tool output bind nobody."""
     if message.voice not in (Voice.PERSON, Voice.SYSTEM):
-        return
+        return []
     system = message.voice is Voice.SYSTEM
     text = _NOT_THEIRS.sub("\n\n", message.text)
-    offset = 0
+    found: dict[str, Quote] = {}
+    end = 0
     for number, (sentence, is_code) in enumerate(_sentences(text)):
+        start = text.find(sentence, end)
+        end = start + len(sentence)
+        pasted = len(text) > _PASTED and start > _OWN_ENDS and end < len(text) - _OWN_ENDS
+        if len(sentence) > _PASTED or (pasted and sentence in found):
+            continue
         rank = Rank.REMARK if is_code else _rank(sentence, system)
-        pasted = len(text) > _PASTED and _OWN_ENDS < offset < len(text) - _OWN_ENDS - len(sentence)
         if pasted and rank is Rank.RULE:
             rank = Rank.WISH
-        if first and offset < _TASK:
+        if first and start < _TASK:
             rank = min(rank, Rank.TASK)
-        offset = text.find(sentence, offset) + len(sentence)
-        yield Quote(
-            sentence, rank, (message.index, number), system, tokens(sentence) + 2 + 3 * system
-        )
+        cost = tokens(sentence) + 2 + 3 * system
+        found[sentence] = Quote(sentence, rank, (message.index, number), system, cost)
+    return list(found.values())
 
 
 def _rank(sentence: str, system: bool) -> Rank:
@@ -121,7 +128,12 @@ def _split(paragraph: str) -> Iterator[str]:
         yield paragraph  # "Never do these:" means nothing apart from its items
         return
     start = 0
-    for end in (*(match.end() for match in _SENTENCE_END.finditer(paragraph)), len(paragraph)):
+    for end in chain(
+        (match.end() for match in _SENTENCE_END.finditer(paragraph)), [len(paragraph)]
+    ):
         sentence = paragraph[start:end]
-        yield from sentence.splitlines() if len(sentence) > _LONGEST else [sentence]
+        if len(sentence) > _LONGEST:  # not prose, but a paste
+            yield from (line[0] for line in _LINE.finditer(sentence))
+        else:
+            yield sentence
         start = end

@@ -1,4 +1,4 @@
-"""Two taps on the engine client. All routes pass them, so none can miss its salt or its timing."""
+"""Taps on the engine client. All routes pass them, so none can miss its salt, limits or timing."""
 
 import time
 from collections.abc import AsyncGenerator
@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from farspan import exchange
+from farspan.engine.sampling_limits import check_sampling
 from farspan.metrics import Metrics
 
 
@@ -24,12 +25,15 @@ def salt_by_tenant(engine: Any) -> None:
     engine.engine_core.add_request_async = salted
 
 
-def time_first_tokens(engine: Any, metrics: Metrics) -> None:
+def check_and_time(engine: Any, metrics: Metrics) -> None:
     generate = engine.generate
 
-    async def timed(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
+    async def timed(
+        prompt: Any, sampling_params: Any, *args: Any, **kwargs: Any
+    ) -> AsyncGenerator[Any, None]:
+        check_sampling(sampling_params)
         now = exchange.current.get()
-        async with aclosing(generate(*args, **kwargs)) as outputs:
+        async with aclosing(generate(prompt, sampling_params, *args, **kwargs)) as outputs:
             async for output in outputs:
                 if now and not now.first_token_seen:
                     now.first_token_seen = True

@@ -9,14 +9,11 @@ from vllm.platforms.cpu import CpuPlatform
 from vllm.platforms.interface import CpuArchEnum
 
 from farspan.engine.cpu import CPU_ENVIRONMENT
-from farspan.engine.cpu.support import check_layer, check_model, check_request, refuse
+from farspan.engine.cpu.support import check_layer, check_model, refuse
 
 # vLLM imports this module while it resolves its platform, so most of vLLM cannot be imported yet.
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
-    from vllm.inputs import EngineInput
-    from vllm.pooling_params import PoolingParams
-    from vllm.sampling_params import SamplingParams
     from vllm.utils.argparse_utils import FlexibleArgumentParser
     from vllm.v1.attention.backends.registry import AttentionBackendEnum
     from vllm.v1.attention.selector import AttentionSelectorConfig
@@ -87,9 +84,3 @@ class TorchCpuPlatform(CpuPlatform):
     ) -> str:
         check_layer(attn_selector_config)
         return "farspan.engine.cpu.attention.TorchAttentionBackend"
-
-    @classmethod
-    def validate_request(
-        cls, processed_inputs: EngineInput, params: SamplingParams | PoolingParams
-    ) -> None:
-        check_request(params)

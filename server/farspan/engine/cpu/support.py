@@ -1,19 +1,14 @@
-"""What the CPU platform refuses, and why: models at start-up, requests before the engine."""
+"""What the CPU platform refuses at start-up, and why."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NoReturn
 
-import torch
-from vllm.exceptions import VLLMValidationError
-
 from farspan.errors import UnsupportedModel
 
 if TYPE_CHECKING:
     from vllm.config import ModelConfig, VllmConfig
-    from vllm.pooling_params import PoolingParams
-    from vllm.sampling_params import SamplingParams
     from vllm.v1.attention.selector import AttentionSelectorConfig
 
 
@@ -48,40 +43,6 @@ def refuse(feature: str, model: str = "This model") -> NoReturn:
         f"{model} needs {feature}, which the CPU platform does not have. Use a GPU, or a dense "
         "model with full attention such as ibm-granite/granite-4.0-350m."
     )
-
-
-def check_request(params: SamplingParams | PoolingParams) -> None:
-    """Refuse values that overflow the sampler's tables: there they would stop the engine."""
-    from vllm.sampling_params import SamplingParams
-    from vllm.v1.worker.cpu import logits_processors as tables
-
-    if not isinstance(params, SamplingParams):
-        return
-    # Only min_tokens puts stop tokens in a table. The model's own need room too.
-    stop_tokens = len(params.all_stop_token_ids) if params.min_tokens else 0
-    sizes = {
-        "allowed_token_ids": (
-            len(params.allowed_token_ids or ()),
-            tables.MAX_NUM_ALLOWED_TOKEN_IDS,
-        ),
-        "logit_bias": (len(params.logit_bias or ()), tables.MAX_NUM_LOGIT_BIAS_TOKENS),
-        "stop_token_ids": (stop_tokens, tables.MAX_NUM_STOP_TOKEN_IDS - 16),
-    }
-    for name, (size, limit) in sizes.items():
-        if size > limit:
-            raise VLLMValidationError(
-                f"{name} has too many entries: {size} > {limit} maximum.", parameter=name
-            )
-    ranges = {
-        "seed": (params.seed or 0, -(2**63), 2**63 - 1),
-        "max_tokens": (params.max_tokens or 0, 0, 2**30),
-        "repetition_penalty": (params.repetition_penalty, 0, torch.finfo(torch.float32).max),
-    }
-    for name, (value, low, high) in ranges.items():
-        if not low <= value <= high:
-            raise VLLMValidationError(
-                f"{name} must be between {low} and {high}.", parameter=name, value=value
-            )
 
 
 def _unsupported_feature(model: ModelConfig) -> str | None:
