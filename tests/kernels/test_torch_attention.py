@@ -102,11 +102,10 @@ def test_dense_attention_keeps_float32_precision_wherever_the_scores_lie(shift):
     expected = ((scores.softmax(-1) @ values.double()).float(), scores.logsumexp(-1).float())
 
     assert_close(dense_attention(rows, keys, values, 1), expected, atol=1e-4, rtol=0)
-    by_products = attention_by_products(rows, keys, values, 1)
-    if abs(shift) > 50:
-        assert by_products is None
-    else:
-        assert_close(by_products, expected, atol=1e-4, rtol=0)
+    assert_close(attention_by_products(rows, keys, values, 1), expected, atol=1e-4, rtol=0)
+    rows[..., 1], keys[:, 2000, 1] = 1, 200  # one late key towers over the first ones
+    assert attention_by_products(rows, keys, values, 1) is None
+    assert_close(dense_attention(rows, keys, values, 1)[0], values[:, [2000] * rows.shape[1]])
     assert torch.backends.mkldnn.matmul.fp32_precision != "bf16"
 
 

@@ -32,16 +32,19 @@ def paged_attention(
     kv_heads, _, head_size = keys.shape
     grouped = torch.unflatten(query, 1, (kv_heads, -1)).transpose(0, 1).contiguous()
 
+    def queries(tokens: Tensor) -> Tensor:
+        return grouped if plan.aligned else grouped.index_select(1, tokens)
+
     parts = []
     for span in plan.spans:
-        rows = grouped.index_select(1, span.tokens).flatten(1, 2)
+        rows = queries(span.tokens).flatten(1, 2)
         parts.append(
             dense_attention(rows, _read(keys, span.slots), _read(values, span.slots), scale)
         )
     for tails in plan.tails:
         shape = (kv_heads, tails.mask.shape[1], -1, head_size)
         output, log_sum = fused_attention(
-            grouped.index_select(1, tails.tokens).view(shape),
+            queries(tails.tokens).view(shape),
             _read(keys, tails.slots).reshape(shape),
             _read(values, tails.slots).reshape(shape),
             attn_mask=tails.mask,
@@ -74,6 +77,11 @@ def _merge(parts: list[tuple[Tensor, Tensor]], plan: Plan) -> Tensor:
     """Weigh each query's parts by their softmax mass: [kv_heads, tokens, group_size, head_size]."""
     kv_heads, _, head_size = parts[0][0].shape
     group_size = plan.group_size
+    if plan.aligned:
+        shares = torch.stack([part[1] for part in parts]).softmax(0)
+        merged = (torch.stack([part[0] for part in parts]) * shares[..., None]).sum(0)
+        return merged.view(kv_heads, -1, group_size, head_size)
+
     outputs = torch.cat([part[0] for part in parts], 1).view(kv_heads, -1, group_size, head_size)
     log_sums = torch.cat([part[1] for part in parts], 1).view(kv_heads, -1, group_size)
     readers = plan.readers[:, None].expand_as(log_sums)

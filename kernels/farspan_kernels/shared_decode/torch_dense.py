@@ -48,30 +48,37 @@ def dense_attention(
 def attention_by_products(
     rows: Tensor, keys: Tensor, values: Tensor, scale: float
 ) -> tuple[Tensor, Tensor] | None:
-    """`dense_attention` in tiles of keys, or None if the scores are too far from zero for it.
+    """`dense_attention` in tiles of keys, or None if the scores range too widely for it.
 
     Softmax subtracts the top score only to stay within range. Checking the range afterwards
     gives the same precision, saves two passes over the scores and lets tiles simply add up.
+    Where a layer's scores all lie far from zero, the first keys show by how much.
     """
     kv_heads, count, _ = rows.shape
     columns = (rows * (scale / math.log(2))).mT.contiguous()  # torch's exp2 is faster than exp
     tile = max(TILE_SCORES // (kv_heads * count) // 256, 1) * 256
-    output, total = _tile(columns, keys[:, :tile], values[:, :tile])
+    # Keys and values are multiplied as they lie, so that nothing large is repacked.
+    scores = torch.bmm(keys[:, :tile], columns)
+    top = scores[:, :16].amax(1, keepdim=True)
+    offset = top if float(top.abs().max()) > MAX_LOG_SUM / 2 else None
+    output, total = _weigh(scores, offset, values[:, :tile])
     for start in range(tile, keys.shape[1], tile):
         window = slice(start, start + tile)
-        more_output, more_total = _tile(columns, keys[:, window], values[:, window])
+        scores = torch.bmm(keys[:, window], columns)
+        more_output, more_total = _weigh(scores, offset, values[:, window])
         output += more_output
         total += more_total
     log_sum = total.log()
     if not float(log_sum.abs().max()) <= MAX_LOG_SUM:
         return None
+    if offset is not None:
+        log_sum.add_(offset[:, 0], alpha=math.log(2))
     return output.div_(total[..., None]), log_sum
 
 
-def _tile(columns: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's weighted sum of values, and its total weight."""
-    # Keys and values are multiplied as they lie, so that nothing large is repacked.
-    weights = torch.bmm(keys, columns).exp2_()
+def _weigh(scores: Tensor, offset: Tensor | None, values: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's weighted sum of values, and its total weight. It overwrites the scores."""
+    weights = (scores if offset is None else scores.sub_(offset)).exp2_()
     kv_heads, length, count = weights.shape
     # torch vectorises a sum only over a wide inner dimension: put keys side by side.
     fold = math.gcd(length, 16)

@@ -51,6 +51,8 @@ class Plan:
     tails: list[Tails]
     readers: Tensor
     """The `tokens` of all spans and then of all tails."""
+    aligned: bool
+    """Every span and tail is read by all the queries, in order, so parts merge by stacking."""
     tokens: int
     page_size: int
     group_size: int
@@ -105,8 +107,11 @@ def plan_attention(
         _tails(table, torch.tensor(batch), queries, page_size, group_size)
         for (queries, _), batch in batches.items()
     ]
-    readers = [counts[:0], *(span.tokens for span in spans), *(tail.tokens for tail in tails)]
-    return Plan(spans, tails, torch.cat(readers), edges[-1], page_size, group_size)
+    readers = [*(span.tokens for span in spans), *(tail.tokens for tail in tails)]
+    everyone = torch.arange(edges[-1])
+    aligned = all(tokens.equal(everyone) for tokens in readers)
+    flat = torch.cat([counts[:0], *readers])
+    return Plan(spans, tails, flat, aligned, edges[-1], page_size, group_size)
 
 
 def _check_lengths(lengths: list[int], query_lengths: Sequence[int], capacity: int) -> None:

@@ -4,7 +4,7 @@ CPU_ENVIRONMENT = {
     # vLLM's thread binding reserves a core for the scheduler, which here is the worker's process.
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     # Idle threads spin for milliseconds by default, which is ruinous when a core is shared.
-    "GOMP_SPINCOUNT": "10000",
+    "GOMP_SPINCOUNT": "50000",
     # Huge pages for large tensors: weights and the KV pool are read whole at every step.
     "THP_MEM_ALLOC_ENABLE": "1",
     # glibc would return each large temporary to the kernel, and fault it in again a layer later.
