@@ -72,6 +72,11 @@ def test_an_opening_message_is_a_persons_whatever_its_shape():
     assert next(voices(wires))[0] is Voice.PERSON
 
 
+def test_a_reminder_between_a_command_and_its_output_changes_nothing():
+    texts = ("user", "Go."), ("assistant", COMMAND), ("system", "Hurry."), ("user", "<output>a")
+    assert list(voices([{"role": role, "content": t} for role, t in texts]))[-1][0] is Voice.TOOL
+
+
 def test_a_log_keeps_its_rare_lines_and_counts_the_rest():
     lines = [
         f"12:{n // 60:02}:{n % 60:02} INFO request {n} served in {n % 7} ms" for n in range(3000)

@@ -38,16 +38,17 @@ _SAMPLE = 400
 def voices(wires: Sequence[Wire]) -> Iterator[tuple[Voice, str]]:
     """Each message's voice and text. A voice depends only on the messages up to its own."""
     agent_loop = False  # this client has sent enveloped output in the user role
+    answered = False
     last_role, last_text = "", ""
     for wire in wires:
         role, text = wire["role"], text_of(wire)
         if role in ("system", "developer"):
             voice = Voice.SYSTEM
         elif role == "assistant":
-            voice = Voice.ASSISTANT
+            voice, answered = Voice.ASSISTANT, True
         elif role in ("tool", "function", "ipython"):
             voice = Voice.TOOL
-        elif last_role in ("", "system", "developer"):
+        elif not answered:
             voice = Voice.PERSON  # nothing has run yet
         elif _is_enveloped(text):
             voice, agent_loop = Voice.TOOL, True
