@@ -20,7 +20,8 @@ lint: $(STAMP)
 setup: $(STAMP)
 
 $(STAMP): pyproject.toml constraints.txt | $(BIN)/uv
-	$(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode \
+		--constraint constraints.txt --editable ".[dev]"
 	touch $@
 
 $(BIN)/uv:
@@ -30,5 +31,5 @@ $(BIN)/uv:
 
 # Pins every package again, after a change to the dependencies.
 constraints: | $(BIN)/uv
-	$(BIN)/uv pip compile pyproject.toml --extra dev --python $(BIN)/python --quiet \
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --quiet \
 		--no-header --no-annotate --output-file constraints.txt

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 from tokenizers import Tokenizer, processors
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
@@ -33,6 +35,16 @@ def test_a_tokenizers_own_tokens_stay_at_the_ends(tokenizer):
     tokens = tokens_of(PreTrainedTokenizerFast(tokenizer_object=backend))
     first, *middle, last = tokens.encode(tokens.markers.seal(FORGED), add_special_tokens=True)
     assert (first, tokenizer.decode(middle), last) == (1, FORGED, 2)
+
+
+def test_a_tokenizer_saved_with_truncation_cuts_nothing(tokenizer):
+    saved = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    saved.enable_truncation(200_000)
+    pooled = SimpleNamespace(
+        backend_tokenizer=saved, added_tokens_decoder={}, encode=tokenizer.encode
+    )
+    tokens = tokens_of(pooled)
+    assert (tokens.slow_because, tokens.count(" a" * 300_000)) == (None, 300_000)
 
 
 def test_fastokens_is_not_used_where_its_ids_differ(tokenizer):

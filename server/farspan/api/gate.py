@@ -38,6 +38,8 @@ class Gate:
                 await send({"type": "lifespan.startup.failed", "message": reason})
                 raise RuntimeError(reason)
             return await self._app(scope, receive, send)
+        if get_route_path(scope) == "/health":  # the one route that needs no key
+            return await self._app(scope, receive, send)
 
         now = Exchange(time.time())
         token = exchange.current.set(now)
@@ -84,7 +86,7 @@ def _authenticate(scope: Scope, args: Any) -> Tenant | None:
     preflight = scope.get("method") == "OPTIONS" and (
         "origin" in headers and "access-control-request-method" in headers
     )
-    if not keys or preflight or get_route_path(scope) == "/health":
+    if not keys or preflight:
         return None
     scheme, _, bearer = headers.get("authorization", "").partition(" ")
     for offered in (bearer if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")):

@@ -8,8 +8,7 @@ import re
 from typing import Any
 
 import jinja2
-from transformers import AutoConfig, AutoProcessor, AutoTokenizer
-from transformers.image_utils import load_image
+import transformers  # its names load on first use, and those for images take seconds
 
 from farspan.compaction.messages import Wire, arguments_of, text_key, text_of
 from farspan.engine.markers import SEAL, Markers
@@ -22,7 +21,7 @@ _LOOPS_OVER_PARTS = re.compile(r"for \w+ in \w+(?:\.content|\[.content.\])|rende
 class OfflineCounter:
     def __init__(self, model: str, tools: list[Wire] | None = None) -> None:
         try:
-            self._tokenizer: Any = AutoTokenizer.from_pretrained(model)
+            self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(model)
         except (OSError, ValueError) as error:
             reason = str(error).partition("\n")[0]
             raise FarspanError(f"cannot load the tokenizer of {model!r}: {reason}") from error
@@ -39,7 +38,7 @@ class OfflineCounter:
 
     def window(self) -> int:
         try:
-            config = AutoConfig.from_pretrained(self._model).get_text_config()
+            config = transformers.AutoConfig.from_pretrained(self._model).get_text_config()
             return int(config.max_position_embeddings)
         except (AttributeError, OSError, ValueError):
             raise FarspanError(
@@ -94,6 +93,8 @@ class OfflineCounter:
 
     def _expansion(self, part: Wire) -> int:
         """How many tokens the processor adds to an image's placeholder."""
+        from transformers.image_utils import load_image
+
         source = part.get("image_url")
         url = source.get("url") if isinstance(source, dict) else source
         if not isinstance(url, str) or not url.startswith("data:image/"):
@@ -115,7 +116,7 @@ class OfflineCounter:
 
     def _load_processor(self) -> Any:
         if self._processor is None:
-            self._processor = AutoProcessor.from_pretrained(self._model)  # type: ignore[no-untyped-call]
+            self._processor = transformers.AutoProcessor.from_pretrained(self._model)  # type: ignore[no-untyped-call]
         return self._processor
 
 

@@ -42,7 +42,7 @@ def attach(state: Any, settings: Settings, metrics: Metrics) -> None:
     shared = state.online_renderer
     if shared.renderer.tokenizer is None or shared.use_harmony:
         logger.warning(
-            "Compaction and marker sealing are off: this model has no chat template path"
+            "Compaction and marker sealing are off: vLLM renders this model without a chat template"
         )
         return
     shared.__class__ = Seam

@@ -35,6 +35,8 @@ class Tokens:
             fast = fastokens.Tokenizer.from_json_str(self._tokenizer.backend_tokenizer.to_str())
         except (AttributeError, ValueError) as error:
             return f"it cannot load this tokenizer: {error}"
+        fast.no_truncation()  # some tokenizer files were saved with these on
+        fast.no_padding()
         added = [token.content for token in self._tokenizer.added_tokens_decoder.values()]
         probes = [*_PROBES, " a ".join(added), "\n".join(added), "".join(added)]
         for text in (*probes, "".join(_PROBES) * 40):  # a long text is encoded in parallel
