@@ -206,6 +206,7 @@ def test_a_compacted_prompt_can_be_sent_back_without_promoting_its_ledger(fit):
     ("message", "cause"),
     [
         ("hello", "must be an object"),
+        ({"role": "User", "content": "a"}, "must be spelt 'user'"),
         ({"role": "user", "content": 7}, "string or a list of parts"),
         ({"role": "user", "content": [{"type": "text"}]}, "needs a string 'text'"),
         ({"role": "assistant", "tool_calls": [{"id": "a"}]}, "needs a 'function'"),

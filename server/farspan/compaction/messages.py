@@ -1,6 +1,7 @@
 """One chat message, read from its Chat Completions form."""
 
 import json
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
@@ -11,6 +12,7 @@ from farspan.errors import RequestError
 Wire = dict[str, Any]
 """A message, a content part or a tool call, as Chat Completions spells it."""
 
+_ROLES = "system", "developer", "user", "assistant", "tool"
 _TEXT_KEY = {
     "text": "text",
     "input_text": "text",
@@ -118,6 +120,11 @@ def read_messages(messages: Iterable[object]) -> list[Wire]:
 def _read_message(message: object, where: str) -> Wire:
     if not isinstance(message, dict) or not isinstance(message.get("role"), str):
         raise RequestError(f"{where} must be an object with a string 'role'")
+    if (role := message["role"]) not in _ROLES:
+        # Some models have roles of their own, but a template drops a misspelt one in silence.
+        meant = unicodedata.normalize("NFKC", role).strip(" .").lower()
+        if meant in _ROLES:
+            raise RequestError(f"{where}.role must be spelt {meant!r}")
     wire = dict(message)
     if (reasoning := wire.pop("reasoning_content", None)) and not wire.get("reasoning"):
         wire["reasoning"] = reasoning

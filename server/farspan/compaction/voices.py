@@ -46,7 +46,7 @@ def voices(wires: Sequence[Wire]) -> Iterator[tuple[Voice, str]]:
             voice = Voice.SYSTEM
         elif role == "assistant":
             voice, answered = Voice.ASSISTANT, True
-        elif role in ("tool", "function", "ipython"):
+        elif role != "user":  # "tool", or a model's own name for it
             voice = Voice.TOOL
         elif not answered:
             voice = Voice.PERSON  # nothing has run yet
