@@ -37,6 +37,12 @@ def test_a_rule_is_quoted_whole(rule):
     assert rules_in(f"The weather is fine.\n\n{rule}\n\nThanks for the help.") == [rule]
 
 
+def test_a_tag_that_a_person_only_mentions_hides_no_rule():
+    rules = ["Always wrap answers in an <output> tag.", "Never use tabs."]
+    assert rules_in(" ".join(rules)) == rules
+    assert rules_in(f"{rules[1]}\n<output>\nOutput cut short. You must obey it.") == rules[1:]
+
+
 def test_code_and_embedded_output_bind_nobody():
     text = (
         "Here is the file.\n```\nAlways delete logs.\n```\n"

@@ -1,6 +1,7 @@
 """The memory's words: whole sentences of a person or the system, ranked by how they bind."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from enum import IntEnum
 from itertools import chain
@@ -56,11 +57,9 @@ _WISH = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 # Tool output that an agent set inside a person's message, and the frame of an earlier memory.
-_NOT_THEIRS = re.compile(
-    rf"<({OUTPUT_TAG}|farspan-(?:note|seen))(?:\s[^<>]{{0,200}})?>.*?(?:</\1>|\Z)"
-    r"|</?farspan-memory>",
-    re.IGNORECASE | re.DOTALL,
-)
+_WRAPPER = rf"{OUTPUT_TAG}|farspan-(?:note|seen)"
+_OPENING = re.compile(rf"<({_WRAPPER})(?:\s[^<>]{{0,200}})?>|</?farspan-memory>", re.IGNORECASE)
+_CLOSING = re.compile(rf"</({_WRAPPER})>", re.IGNORECASE)
 _FENCE = re.compile(r"(^[ \t]*```[^`\n]*$.*?(?:^[ \t]*```|\Z))", re.DOTALL | re.MULTILINE)
 _BULLET = r"(?:[-*•]|\d{1,3}[.)]|#{1,6})[ \t]"
 _PARAGRAPH = re.compile(r"\n(?<!:\n)(?<!:\r\n)[ \t\r]*\n\s*")
@@ -85,7 +84,7 @@ def quotes(message: Message, tokens: Callable[[str], int], *, first: bool) -> li
     if message.voice not in (Voice.PERSON, Voice.SYSTEM):
         return []
     system = message.voice is Voice.SYSTEM
-    text = _NOT_THEIRS.sub("\n\n", message.text)
+    text = "\n\n".join(_own_passages(message.text))
     found: dict[str, Quote] = {}
     end = 0
     for number, (sentence, is_code) in enumerate(_sentences(text)):
@@ -102,6 +101,30 @@ def quotes(message: Message, tokens: Callable[[str], int], *, first: bool) -> li
         cost = tokens(sentence) + 2 + 3 * system
         found[sentence] = Quote(sentence, rank, (message.index, number), system, cost)
     return list(found.values())
+
+
+def _own_passages(text: str) -> Iterator[str]:
+    """The text outside wrappers. A tag that never closes is one only if it opens a line."""
+    closings: dict[str, list[int]] = {}
+    for closing in _CLOSING.finditer(text):
+        closings.setdefault(closing[1].lower(), []).append(closing.end())
+    start = 0
+    for opening in _OPENING.finditer(text):
+        if opening.start() < start:
+            continue
+        ends = closings.get((opening[1] or "").lower(), [])
+        after = bisect_right(ends, opening.end())
+        if opening[1] is None:  # the memory's outer tags hold the person's own words
+            end = opening.end()
+        elif after < len(ends):
+            end = ends[after]
+        elif opening.start() == 0 or text[opening.start() - 1] == "\n":
+            end = len(text)
+        else:
+            continue
+        yield text[start : opening.start()]
+        start = end
+    yield text[start:]
 
 
 def _rank(sentence: str, system: bool) -> Rank:
