@@ -38,4 +38,3 @@ class PromptTooLong(RequestError):
             f"This model's maximum context length is {window} tokens; "
             f"your input exceeds the context window. {reason}"
         )
-        self.tokens = tokens

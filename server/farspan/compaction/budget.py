@@ -39,7 +39,7 @@ class Policy:
         sizes = self._least_room, self.window // 8, self.window // 4
         room = next((size for size in sizes if size >= self.room), self.room)
         limit = min(self.window - room, self.threshold or self.window)
-        if floor <= limit - limit // 16:
+        if not crowds(floor, limit):
             return limit
         return max(limit, min(floor + self.window // 8, self.window - self._least_room))
 
@@ -54,6 +54,8 @@ class Shares:
 
     floor: int
     free: int
+    memory_budget: int
+    """What the memory may take when nothing crowds it."""
 
     @property
     def target(self) -> int:
@@ -62,7 +64,7 @@ class Shares:
 
     @property
     def memory(self) -> int:
-        return self.free // 3
+        return min(self.free // 3, self.memory_budget)
 
     @property
     def tail(self) -> int:
@@ -78,6 +80,11 @@ class Shares:
     def item(self) -> int:
         """An older message under this size is folded, not compressed."""
         return self.free // 8
+
+
+def crowds(floor: int, limit: int) -> bool:
+    """Whether the tokens that may not be altered all but fill the limit."""
+    return floor > limit - limit // 16
 
 
 def level(costs: Sequence[int], total: int) -> int:

@@ -9,7 +9,7 @@ checkpoints only save them the walk.
 import collections
 from dataclasses import dataclass, replace
 
-from farspan.compaction.budget import Policy
+from farspan.compaction.budget import Policy, crowds
 from farspan.compaction.checkpoints import Checkpoint, Checkpoints
 from farspan.compaction.history import History
 from farspan.compaction.messages import Message, Wire
@@ -109,7 +109,7 @@ class _Replay:
         protected = self.history.protected(end)
         if self.policy.shorten_newest:
             limit = self.policy.limit(self.policy.window)
-            if self.frame + self.ruler.messages(protected) > limit - limit // 16:
+            if crowds(self.frame + self.ruler.messages(protected), limit):
                 return [message for message in protected if message.pinned]
         return protected
 

@@ -31,9 +31,8 @@ class Memory:
         latest: dict[str, Quote] = {}
         for quote in sorted((*self.quotes, *new), key=lambda quote: quote.place):
             rank = min(quote.rank, latest.get(quote.text, quote).rank)
-            latest[quote.text] = quote._replace(
-                rank=rank
-            )  # said again, it overrides what came between
+            # Said again, it moves to its later place, and so overrides what came between.
+            latest[quote.text] = quote._replace(rank=rank)
         ranked = sorted(latest.values(), key=lambda q: (q.rank, -q.place[0], q.place[1]))
         found = (entry for message in messages for entry in ledger.entries(message, tokens))
         entries = ledger.merged(self.entries, found)

@@ -65,10 +65,7 @@ class Message:
 
     @property
     def media(self) -> list[Wire]:
-        content = self.wire.get("content")
-        if not isinstance(content, list):
-            return []
-        return [part for part in content if text_key(part) is None]
+        return media_of(self.wire)
 
     def rewritten(self, form: Form, text: str, media: list[Wire], calls: list[Wire]) -> "Message":
         """A copy with this content in place of its own, and with no reasoning."""
@@ -89,6 +86,13 @@ def text_of(wire: Wire) -> str:
     if not isinstance(content, list):
         return content or ""
     return "\n".join(part.get(key) or "" for part in content if (key := text_key(part)))
+
+
+def media_of(wire: Wire) -> list[Wire]:
+    content = wire.get("content")
+    if not isinstance(content, list):
+        return []
+    return [part for part in content if text_key(part) is None]
 
 
 def arguments_of(call: Wire) -> Wire:

@@ -45,7 +45,7 @@ class Compaction:
         compactions = draft.compactions + 1
         for divisor in _SQUEEZES:
             free = max(self.limit - self.floor, 0) // divisor if divisor else 0
-            shares = Shares(self.floor, free)
+            shares = Shares(self.floor, free, self.memory_budget)
             for name, stage in zip(STAGES, (self._clear, self._compress, self._fold), strict=True):
                 if draft.tokens <= shares.target:
                     break
@@ -77,7 +77,7 @@ class Compaction:
         others = self.ruler.messages(
             short.get(m.index, m) for m in self._alterable([draft.messages])
         )
-        others += min(shares.memory, self.memory_budget) - self.ruler.messages(old)
+        others += shares.memory - self.ruler.messages(old)
         short |= self._capped(old, shares.free // 2 - others, shares.item, shares)
         # A rule must outlive the compression of the message that holds it.
         spoken = (i for i, m in short.items() if m.voice in (Voice.PERSON, Voice.SYSTEM))
@@ -100,7 +100,7 @@ class Compaction:
 
     def _fold(self, draft: Checkpoint, shares: Shares) -> Checkpoint:
         kept = self.ruler.messages(self._alterable([draft.messages]))
-        allowed = shares.free // 2 - min(shares.memory, self.memory_budget)
+        allowed = shares.free // 2 - shares.memory
         folded: list[Message] = []
         layout = self._layout(draft, shares)
         for turn in layout.old:
@@ -154,7 +154,7 @@ class Compaction:
                 originals, self.history.first_person, self.ruler.text
             )
             memory = memory.within(self.memory_budget)
-        shown = memory and memory.within(min(shares.memory, self.memory_budget))
+        shown = memory and memory.within(shares.memory)
         return replace(draft, messages=messages, memory=memory, shown=shown)
 
 

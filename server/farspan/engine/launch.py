@@ -20,9 +20,10 @@ _LONGEST_THAT_FITS = -1
 
 
 def serve(settings: Settings, vllm_flags: Sequence[str]) -> None:
-    settings = resolved(settings, count_gpus())
+    gpus = count_gpus()
+    settings = resolved(settings, gpus)
     if settings.device == "cpu":
-        why = "No NVIDIA GPU was found" if not count_gpus() else "FARSPAN_DEVICE is cpu"
+        why = "No NVIDIA GPU was found" if not gpus else "FARSPAN_DEVICE is cpu"
         print(f"farspan: {why}, so the engine runs on the CPU, slowly.", file=sys.stderr)
     os.environ.update(environment(settings, dict(os.environ)))
 

@@ -10,8 +10,8 @@ from typing import Any
 import jinja2
 import transformers  # its names load on first use, and those for images take seconds
 
-from farspan.compaction.messages import Wire, arguments_of, text_key, text_of
-from farspan.engine.markers import SEAL, Markers
+from farspan.compaction.messages import Wire, arguments_of, media_of, text_key, text_of
+from farspan.engine.markers import Markers, unsealed
 from farspan.engine.tokens import Tokens
 from farspan.errors import FarspanError, RequestError
 
@@ -62,10 +62,9 @@ class OfflineCounter:
                 tokenize=False,
             )
         except (jinja2.TemplateError, TypeError) as error:
-            reason = str(error).replace(SEAL, "")
+            reason = unsealed(str(error))
             raise RequestError(f"the chat template rejects these messages: {reason}") from error
-        contents = (m["content"] for m in messages if isinstance(m.get("content"), list))
-        media = sum(self._expansion(p) for parts in contents for p in parts if not text_key(p))
+        media = sum(self._expansion(part) for message in messages for part in media_of(message))
         return len(self.tokens.encode(text, add_special_tokens=False)) + media
 
     def _shaped(self, message: Wire) -> Wire:
@@ -73,9 +72,8 @@ class OfflineCounter:
         parts = (
             content if isinstance(content, list) else [{"text": content}] * (content is not None)
         )
-        has_media = not all(map(text_key, parts))
         shaped = {**message, "content": text_of(message)}
-        if has_media or (self._wants_parts and message["role"] != "tool"):
+        if media_of(message) or (self._wants_parts and message["role"] != "tool"):
             shaped["content"] = [
                 {"type": "text", "text": part[key]}
                 if (key := text_key(part))

@@ -8,7 +8,7 @@ from vllm.logger import init_logger
 from vllm.renderers import BaseRenderer, ChatParams, TokenizeParams
 from vllm.renderers.hf import HfRenderer
 
-from farspan.compaction.messages import Wire, text_key
+from farspan.compaction.messages import Wire, media_of
 from farspan.engine.markers import SEAL, Markers, unsealed
 from farspan.engine.tokens import Tokens
 from farspan.errors import RequestError
@@ -97,8 +97,7 @@ class Rendering:
         return self._last[1]
 
     def _render(self, messages: list[Wire]) -> Rendered:
-        contents = (m["content"] for m in messages if isinstance(m.get("content"), list))
-        media = {part.get("type") for parts in contents for part in parts if not text_key(part)}
+        media = {part.get("type") for message in messages for part in media_of(message)}
         # With embeddings the template tokenises for itself, and their sender can forge any token.
         markers = Markers((), None) if "prompt_embeds" in media else self._tokens.markers
         arguments = [cast(list[Any], markers.seal_messages(messages))], *self._params

@@ -53,7 +53,7 @@ class Tokens:
         if not rest:
             return ids
         # The tokenizer's own closing tokens belong after the last piece.
-        bare = self._encode(first, False)
+        bare = self._encode(first, False) if add_special_tokens else ids
         cut = next(i for i in range(len(ids) + 1) if ids[i : i + len(bare)] == bare) + len(bare)
         ids[cut:cut] = [token for piece in rest for token in self._encode(piece, False)]
         return ids
