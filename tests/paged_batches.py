@@ -42,6 +42,11 @@ class Batch:
     def keys_and_values(self) -> tuple[Tensor, ...]:
         return self.cache.chunk(2, dim=-1)
 
+    @property
+    def query_starts(self) -> Tensor:
+        starts = torch.tensor([0, *self.query_lengths]).cumsum(0)
+        return starts.to(self.lengths)
+
     def expected(self) -> Tensor:
         return reference_attention(
             self.query,
@@ -102,3 +107,12 @@ def make_batch(
     query = fused.to(device, dtype)[:, :heads]
     scale = 3 / head_size**0.5
     return Batch(query, cache, table.to(device), lengths.to(device), query_lengths, scale)
+
+
+def far_apart(batch: Batch) -> Batch:
+    """Spread the pages so that the last lies past 2**31 elements. The gaps stay untouched."""
+    near = batch.cache[: int(batch.block_table.max()) + 1]
+    strides = (2**31 // (len(near) - 1) // 64 * 64 + 64, *near.stride()[1:])
+    far = torch.empty_strided(near.shape, strides, dtype=near.dtype, device=near.device)
+    batch.cache = far.copy_(near)
+    return batch

@@ -1,8 +1,5 @@
 """Exact attention over a paged cache that reads a shared prefix once for all its requests.
 
-`groups` finds what is shared, `torch_attention` and `triton_attention` attend, and `reference`
-says what the answer must be. Only the `triton_` modules import Triton.
-
-Keys and values are views `[pages, kv_heads, page_size, head_size]` of the cache. Row r of the
-block table lists the pages of request r in order.
+On the CPU `torch_plan` plans a step and `torch_attention` runs it. On a GPU `triton_planning` and
+`triton_attention` do, for the requests that share enough. `reference` is what both must equal.
 """

@@ -1,8 +1,7 @@
 """Find the runs of pages that requests share, from the block table alone.
 
 Prefixes form a tree: all requests may share a system prompt, and some of them a document after
-it. Each edge of the tree is a group. The search uses tensor operations whose shapes depend only
-on the block table's, and never reads a value on the host.
+it. Each edge of the tree is a group.
 """
 
 from dataclasses import dataclass
@@ -10,11 +9,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from farspan_kernels.shared_decode.checks import check_pages
+from farspan_kernels.checks import check_pages
 
 
 def max_memberships(requests: int) -> int:
-    """The most (group, request) pairs that `find_groups` returns. It bounds the workspace."""
+    """The most (group, request) pairs that `find_groups` returns. It bounds the partials."""
     return 4 * requests + 256
 
 

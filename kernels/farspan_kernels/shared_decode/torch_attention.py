@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from farspan_kernels.shared_decode.checks import check_attention
-from farspan_kernels.shared_decode.torch_dense import dense_attention, fused_attention
+from farspan_kernels.checks import check_attention
 from farspan_kernels.shared_decode.torch_plan import Plan
+from farspan_kernels.torch_dense import DTYPES, dense_attention, fused_attention
 
 
 def paged_attention(
@@ -24,7 +24,7 @@ def paged_attention(
         tokens=plan.tokens,
         page_size=plan.page_size,
         group_size=plan.group_size,
-        dtypes=(torch.float32, torch.bfloat16, torch.float16),
+        dtypes=DTYPES,
     )
     if not plan.tails:
         return torch.zeros_like(query)

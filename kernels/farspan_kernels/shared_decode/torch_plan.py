@@ -12,7 +12,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from farspan_kernels.shared_decode.checks import check_pages
+from farspan_kernels.checks import check_pages
 from farspan_kernels.shared_decode.groups import find_groups
 
 MIN_SPAN_TOKENS = 128
@@ -56,6 +56,8 @@ class Plan:
     tokens: int
     page_size: int
     group_size: int
+    sharers: int
+    """The requests that are in some group."""
 
 
 def plan_attention(
@@ -111,7 +113,8 @@ def plan_attention(
     everyone = torch.arange(edges[-1])
     aligned = all(tokens.equal(everyone) for tokens in readers)
     flat = torch.cat([counts[:0], *readers])
-    return Plan(spans, tails, flat, aligned, edges[-1], page_size, group_size)
+    sharers = sum(map(bool, shared_pages))
+    return Plan(spans, tails, flat, aligned, edges[-1], page_size, group_size, sharers)
 
 
 def _check_lengths(lengths: list[int], query_lengths: Sequence[int], capacity: int) -> None:

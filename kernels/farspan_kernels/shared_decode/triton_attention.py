@@ -1,23 +1,19 @@
-"""Run a `WorkList` with Triton: one query per request, in two launches of fixed size."""
+"""Run a `WorkList` with Triton, in two launches of fixed size."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from farspan_kernels.shared_decode.checks import check_attention
+from farspan_kernels.checks import check_attention, check_for_triton, check_output
+from farspan_kernels.launch import DTYPES, Gpu, Launch, gpu_of
 from farspan_kernels.shared_decode.triton_kernels import attend_items, merge_partials
 from farspan_kernels.shared_decode.work_list import (
-    DTYPES,
-    HEAD_SIZES,
+    ITEM_FIELDS,
+    PARTIAL_QUERIES,
     WorkList,
-    max_partials,
-    tile_rows,
     workspace_size,
 )
-
-PROGRAMS = 1024
-"""A few for each multiprocessor of a large GPU. Those that find no item leave at once."""
 
 
 def decode_attention(
@@ -29,75 +25,80 @@ def decode_attention(
     *,
     output: Tensor,
     workspace: Tensor,
+    launch: Launch | None = None,
 ) -> None:
-    """Attend `query` [requests, heads, head_size] into `output`, of the same shape and dtype.
+    """Attend the taken requests' rows of `query` [tokens, heads, head_size] into `output`.
 
-    `keys` and `values` are [pages, kv_heads, page_size, head_size] in any physical order, and
-    already hold this step's tokens. `workspace` is float32 scratch of `workspace_size` elements.
+    Other rows of `output` stay as they are. `keys` and `values` are
+    [pages, kv_heads, page_size, head_size] in any physical order, and already hold this step's
+    tokens. `workspace` is float32 scratch of `workspace_size` elements.
     """
     check_attention(
         query,
         keys,
         values,
-        tokens=len(work.block_table),
+        tokens=len(query),
         page_size=work.page_size,
         group_size=work.group_size,
         dtypes=DTYPES,
     )
-    _check_buffers(query, work, output, workspace)
-    requests, heads, head_size = query.shape
-    kv_heads = keys.shape[1]
-    # Sized for the largest batch, so that a graph stays in bounds whatever it is replayed on.
-    log_sums = workspace[max_partials(work.max_requests) * heads * head_size :]
+    check_for_triton(keys, values)
+    check_output(output, query)
+    _, heads, head_size = query.shape
+    _check_workspace(workspace, workspace_size(heads, head_size))
+    gpu, kv_heads = gpu_of(query.device), keys.shape[1]
+    log_sums = workspace[PARTIAL_QUERIES * heads * head_size :]
 
-    attend_items[kv_heads, max(PROGRAMS // kv_heads, 1)](
+    # Twice the programs that fit, so that the GPU evens out items of unlike length.
+    attend_items[kv_heads, max(4 * gpu.multiprocessors // kv_heads, 1)](
         query,
         keys,
         values,
         work.block_table,
-        work.item_count,
-        work.item_tokens,
-        work.item_requests,
-        work.item_partials,
+        work.lengths,
+        work.query_starts,
+        work.counts,
+        work.items,
+        work.members,
+        work.request_partials,
         workspace,
         log_sums,
         scale / math.log(2),
         *query.stride()[:2],
         *keys.stride()[:3],
-        *values.stride()[:3],
         work.block_table.stride(0),
         PAGE_SIZE=work.page_size,
         HEAD_SIZE=head_size,
         GROUP_SIZE=work.group_size,
-        TILE_ROWS=tile_rows(work.group_size),
-        TILE_KEYS=32 if head_size == 256 else 64,
-        num_warps=8 if head_size == 256 else 4,
-        num_stages=3,
+        MAX_QUERIES=work.max_queries,
+        FIELDS=ITEM_FIELDS,
+        TILE_ROWS=work.tile_rows,
+        **(launch or default_launch(gpu, head_size, work.tile_rows)).options,
     )
-    merge_partials[requests, heads](
+    merge_partials[len(work.block_table), heads, work.max_queries](
         output,
+        work.query_starts,
+        work.request_partials,
         workspace,
         log_sums,
-        work.request_partials,
         *output.stride()[:2],
         HEAD_SIZE=head_size,
-        TILE_PARTIALS=16,
+        MAX_QUERIES=work.max_queries,
+        TILE_PARTIALS=32,
     )
 
 
-def _check_buffers(query: Tensor, work: WorkList, output: Tensor, workspace: Tensor) -> None:
-    _, heads, head_size = query.shape
-    if head_size not in HEAD_SIZES:
-        raise ValueError(f"head_size must be one of {HEAD_SIZES}, got {head_size}")
-    if output.shape != query.shape or output.stride(-1) != 1:
-        raise ValueError(
-            f"output must be {list(query.shape)} like query and dense along head_size, "
-            f"got {list(output.shape)} with strides {output.stride()}"
-        )
-    if output.dtype != query.dtype:
-        raise TypeError(f"output must be {query.dtype} like query, got {output.dtype}")
+def default_launch(gpu: Gpu, head_size: int, tile_rows: int) -> Launch:
+    """Chosen from compiled code: tiles load ahead, and two programs fit where they can."""
+    if head_size * tile_rows <= 64 * 128:
+        return Launch(64, 4, 5)
+    if gpu.is_roomy:
+        return Launch(32 if head_size == 256 else 64, 8, 5)
+    return Launch(16 if head_size == 256 else 32, 8, 3)
+
+
+def _check_workspace(workspace: Tensor, size: int) -> None:
     if workspace.dtype != torch.float32:
         raise TypeError(f"workspace must be torch.float32, got {workspace.dtype}")
-    size = workspace_size(work.max_requests, heads, head_size)
     if workspace.stride() != (1,) or len(workspace) < size:
         raise ValueError(f"workspace must be dense and [{size}], got {list(workspace.shape)}")

@@ -1,114 +1,83 @@
 """The work of one decode step on a GPU, as tables that are refilled in place.
 
-An item attends one stretch of keys for a tile of the requests that share it, and writes one
-partial result for each. A request's partials lie side by side, to be merged. The tables never
-change shape or address and the host never reads them, so a CUDA graph can replay the kernels.
+A request is *taken* if at least half of it is a prefix of another's. The rest are left to stock
+attention, which already reads them at the memory's full speed.
+
+A taken request's keys fall into segments: the edges of the tree of shared prefixes, and last its
+own remainder. An item attends one stretch of a segment for a tile of the requests that share it,
+and writes one partial result for each. A request's partials lie side by side, to be merged. The
+tables never change shape or address and the host never reads them, so a CUDA graph can replay the
+kernels.
 """
 
 import torch
 from torch import Tensor
 
-from farspan_kernels.shared_decode.checks import check_pages
-from farspan_kernels.shared_decode.groups import find_groups, max_memberships
-
-DTYPES = (torch.bfloat16, torch.float16)
-HEAD_SIZES = (64, 128, 256)
-
-SPLIT_BUDGET = 512
-"""The partials spent on cutting long stretches, so that a small batch still fills the GPU."""
+MIN_SHARED_TOKENS = 512
+"""A shorter prefix stays in the L2 cache anyway."""
 
 MIN_STRETCH_TOKENS = 256
-"""No stretch is cut finer, and no shorter prefix is worth a partial of its own."""
+"""No stretch is cut finer, and a shorter shared run is read with the segments that follow it."""
+
+LEVELS = 4
+"""The most shared segments of a request. What it shares beyond them is read as its own."""
+
+PARTIAL_QUERIES = 4096
+"""The partial results that the workspace holds, counting each query of a request."""
+
+MAX_TILE_ROWS = 128
+ITEM_FIELDS = 5
+"""Start, stop, first member, members, and the place among each member's partials."""
 
 
-def max_partials(requests: int) -> int:
-    """The most partials, and so items, of a step: one per request and segment, plus the cuts."""
-    return requests + max_memberships(requests) + SPLIT_BUDGET
-
-
-def workspace_size(max_requests: int, heads: int, head_size: int) -> int:
+def workspace_size(heads: int, head_size: int) -> int:
     """The float32 elements that hold the partials and their log-sums."""
-    return max_partials(max_requests) * heads * (head_size + 1)
-
-
-def tile_rows(group_size: int) -> int:
-    """The rows of an item's matrix products: each request has one per query head of a KV head."""
-    return max(64, 1 << (group_size - 1).bit_length())
+    return PARTIAL_QUERIES * heads * (head_size + 1)
 
 
 class WorkList:
-    """Serves batches of up to `max_requests`, with `group_size` query heads per KV head."""
+    """Serves batches of up to `max_requests`, with `group_size` query heads to each KV head.
+
+    A request with more than `max_queries` queries, its draft tokens included, is never taken.
+    """
 
     def __init__(
-        self, max_requests: int, page_size: int, group_size: int, device: torch.device
+        self,
+        max_requests: int,
+        *,
+        page_size: int,
+        kv_heads: int,
+        group_size: int,
+        max_queries: int = 1,
+        device: torch.device,
     ) -> None:
-        self.max_requests = max_requests
-        self.page_size = page_size
-        self.group_size = group_size
-        items, tile = max_partials(max_requests), tile_rows(group_size) // group_size
+        request_rows = max_queries * group_size
+        if not 0 < request_rows <= MAX_TILE_ROWS:
+            raise ValueError(
+                f"max_queries * group_size must be 1 to {MAX_TILE_ROWS}, got {request_rows}"
+            )
+        self.max_requests, self.max_queries = max_requests, max_queries
+        self.page_size, self.kv_heads, self.group_size = page_size, kv_heads, group_size
+        self.tile_rows = 64 if request_rows <= 64 else MAX_TILE_ROWS
+        self.tile_requests = self.tile_rows // request_rows
+        self.max_partials = PARTIAL_QUERIES // max_queries
 
         def table(*shape: int) -> Tensor:
             return torch.zeros(shape, dtype=torch.int32, device=device)
 
-        self.item_count = table(1)
-        self.item_tokens = table(items, 2)
-        """The first position of each item's keys, and one past its last."""
-        self.item_requests = table(items, tile)
-        """Padded with -1. The first one's row of the block table leads to the keys."""
-        self.item_partials = table(items, tile)
+        self.stock_lengths = table(max_requests)
+        """The lengths for stock attention: 0 for each request that is taken."""
+        self.common_pages = table(max_requests, max_requests)
+        """The pages that each pair of requests starts with, before any query of either."""
+        self.new_tokens = table(max_requests)
+        """Of a request that may be taken, the tokens that no earlier one has. Else 0."""
+        self.counts = table(2)
+        """Of the items, and of the entries in `members`."""
+        self.items = table(self.max_partials, ITEM_FIELDS)
+        self.members = table(self.max_partials)
+        """The requests of each segment. The first one's pages lead to the keys."""
         self.request_partials = table(max_requests, 2)
         """The first partial of each request, and one past its last."""
-        self.block_table = table(0, 1)
-
-    def fill(self, block_table: Tensor, lengths: Tensor) -> None:
-        """Plan one query for each request, over its `lengths` tokens. Length 0 is padding."""
-        check_pages(block_table, lengths, self.page_size)
-        requests = len(block_table)
-        if not 0 < requests <= self.max_requests:
-            raise ValueError(f"block_table must have 1 to {self.max_requests} rows, got {requests}")
-        if block_table.stride(1) != 1:
-            raise ValueError(
-                f"block_table must have dense rows, got strides {block_table.stride()}"
-            )
-        self.block_table = block_table
-        device = block_table.device
-
-        # Segments: the groups, then each request's own remainder.
-        min_pages = -(-MIN_STRETCH_TOKENS // self.page_size)
-        groups = find_groups(block_table, lengths, self.page_size, min_pages)
-        members = torch.cat((groups.members, torch.eye(requests, dtype=torch.bool, device=device)))
-        start = torch.cat((groups.start, groups.shared_pages)) * self.page_size
-        stop = torch.cat((groups.stop * self.page_size, lengths))
-        size = members.sum(dim=1)
-
-        reads = (size * (stop - start)).sum()
-        stretch = (reads // (SPLIT_BUDGET * MIN_STRETCH_TOKENS) + 1) * MIN_STRETCH_TOKENS
-        cuts = (stop - start + stretch - 1) // stretch
-
-        partials = members * cuts[:, None]
-        per_request = partials.sum(dim=0)
-        request_stop = per_request.cumsum(0)
-        request_start = request_stop - per_request
-        first_partial = request_start + partials.cumsum(0) - partials
-        self.request_partials.zero_()
-        self.request_partials[:requests] = torch.stack((request_start, request_stop), dim=1)
-
-        # Items on the same keys are neighbours, so that they run together and share the L2 cache.
-        tile = self.item_requests.shape[1]
-        tiles = (size + tile - 1) // tile
-        item_stop = (tiles * cuts).cumsum(0)
-        item = torch.arange(max_partials(requests), device=device)
-        segment = torch.searchsorted(item_stop, item, right=True).clamp(max=len(members) - 1)
-        within = item - (item_stop - tiles * cuts)[segment]
-        cut, rank = within // tiles[segment], within % tiles[segment] * tile
-
-        first = start[segment] + cut * stretch
-        last = (first + stretch).minimum(stop[segment])
-        ranks = rank[:, None] + torch.arange(tile, device=device)
-        members_first = members.to(torch.int8).argsort(dim=1, descending=True, stable=True)
-        request = members_first[segment[:, None], ranks.clamp(max=requests - 1)]
-
-        self.item_count.copy_(item_stop[-1:])
-        self.item_tokens[: len(item)] = torch.stack((first, last), dim=1)
-        self.item_requests[: len(item)] = torch.where(ranks < size[segment, None], request, -1)
-        self.item_partials[: len(item)] = first_partial[segment[:, None], request] + cut[:, None]
+        self.taken = torch.zeros(1, dtype=torch.int64, device=device)
+        """The requests taken, summed over all steps."""
+        self.block_table, self.lengths, self.query_starts = table(0, 1), table(0), table(1)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from farspan_kernels.launch import HEAD_SIZES
+
 
 def check_pages(block_table: Tensor, lengths: Tensor, page_size: int) -> None:
     if block_table.ndim != 2 or block_table.shape[1] == 0:
@@ -54,3 +56,20 @@ def check_attention(
     for name, tensor in (("query", query), ("keys", keys), ("values", values)):
         if tensor.stride(-1) != 1:
             raise ValueError(f"{name} must be dense along head_size, got strides {tensor.stride()}")
+
+
+def check_output(output: Tensor, query: Tensor) -> None:
+    if output.shape != query.shape or output.stride(-1) != 1:
+        raise ValueError(
+            f"output must be {list(query.shape)} like query and dense along head_size, "
+            f"got {list(output.shape)} with strides {output.stride()}"
+        )
+    if output.dtype != query.dtype:
+        raise TypeError(f"output must be {query.dtype} like query, got {output.dtype}")
+
+
+def check_for_triton(keys: Tensor, values: Tensor) -> None:
+    if keys.shape[-1] not in HEAD_SIZES:
+        raise ValueError(f"head_size must be one of {HEAD_SIZES}, got {keys.shape[-1]}")
+    if values.stride() != keys.stride():
+        raise ValueError(f"values must have keys' strides {keys.stride()}, got {values.stride()}")

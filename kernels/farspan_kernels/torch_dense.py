@@ -12,6 +12,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
+DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+
 MIN_ROWS = 8
 MIN_SCORES = 32768
 """The rows and the scores, per KV head, from which separate products beat the fused kernel."""

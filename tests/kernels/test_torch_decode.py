@@ -9,8 +9,8 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.testing import assert_close
 
 from farspan_kernels.shared_decode.torch_attention import paged_attention
-from farspan_kernels.shared_decode.torch_dense import attention_by_products, dense_attention
 from farspan_kernels.shared_decode.torch_plan import Plan, plan_attention
+from farspan_kernels.torch_dense import attention_by_products, dense_attention
 from paged_batches import NESTED, Batch, make_batch
 
 
