@@ -81,6 +81,21 @@ class Metrics:
             "Share of a chat prompt's tokens that is tool output.",
             buckets=[tenths / 10 for tenths in range(11)],
         )
+        self._attention_path = Gauge(
+            "farspan_attention_path",
+            "1 for the attention path that runs, with the outcome of its start-up proof.",
+            ["path", "proof"],
+            multiprocess_mode="mostrecent",
+        )
+        self._shared = Counter(
+            "farspan_shared_prefix_reads",
+            "Requests whose prefix was read with others', summed over steps and workers.",
+        )
+        self._sparse_blocks = Counter(
+            "farspan_sparse_blocks",
+            "Blocks of keys that the long chunks of sparse prefill kept and dropped.",
+            ["state"],
+        )
         self._recent: deque[tuple[int, int]] = deque(maxlen=_RECENT_REQUESTS)
         for stage in STAGES:
             self._removed.labels(stage)
@@ -99,6 +114,14 @@ class Metrics:
         self._retained.set(retained)
         for state, blocks in by_state.items():
             self._kv_blocks.labels(state).set(blocks)
+
+    def attention_path(self, path: str, proof: str) -> None:
+        self._attention_path.labels(path, proof).set(1)
+
+    def attention_work(self, counts: Mapping[str, int]) -> None:
+        self._shared.inc(counts.get("shared", 0))
+        for state in ("kept", "dropped"):
+            self._sparse_blocks.labels(state).inc(counts.get(state, 0))
 
     def compacted(self, removed: Mapping[str, int], seconds: float) -> None:
         """`removed` is empty if a checkpoint served as it was."""

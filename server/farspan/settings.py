@@ -22,8 +22,15 @@ class Settings(BaseSettings):
     device: Literal["cuda", "cpu"] | None = None
     """Set by `farspan serve`. While it is unset the plugins leave vLLM as it is."""
 
-    kernels: Literal["exact", "stock"] | None = None
-    """The attention path. `farspan serve` picks exact on the CPU and stock on CUDA."""
+    kernels: Literal["exact", "stock", "sparse"] | None = None
+    """The attention path. `farspan serve` picks exact."""
+    sparse_threshold: float = Field(default=0.2, ge=0, le=1)
+    proof: Literal["once", "always", "off"] | None = None
+    """`farspan serve` picks once on CUDA, and off on the CPU."""
+    verdict: Path | None = None
+    """Set by `farspan serve`: the file for the proof's verdict, if there is to be one."""
+    fallback: str | None = None
+    """Set by `farspan serve`: why the proof failed."""
 
     keys: Path | None = None
     """The file of named tenants."""

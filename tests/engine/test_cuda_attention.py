@@ -2,8 +2,10 @@
 standing in for the FlashAttention functions that import only on CUDA."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -22,9 +24,10 @@ MODEL = {
     "num_key_value_heads": 2,
     "num_hidden_layers": 1,
     "vocab_size": 64,
+    "max_position_embeddings": 16384,
     "dtype": "float16",
 }
-SHARED = [({"a": 17}, 3), ({}, 20), ({"a": 17}, 5), ({"a": 17}, 2)]
+SHARED = [({"a": 33}, 3), ({}, 20), ({"a": 33}, 5), ({"a": 33}, 4)]
 
 
 @dataclass
@@ -35,15 +38,17 @@ class Rig:
     layer: object
     builder: object
     stock_calls: list
+    starts = torch.zeros(9, dtype=torch.int32)
 
     def build(self, batch: Batch):
         from vllm.v1.attention.backend import CommonAttentionMetadata
 
-        edges = torch.tensor([0, *batch.query_lengths]).cumsum(0).int()
+        starts = batch.query_starts
         common = CommonAttentionMetadata(
-            query_start_loc=edges,
-            query_start_loc_cpu=edges,
+            query_start_loc=self.starts[: len(starts)].copy_(starts),
+            query_start_loc_cpu=starts,
             seq_lens=batch.lengths,
+            seq_lens_cpu_upper_bound=batch.lengths,
             num_reqs=len(batch.lengths),
             num_actual_tokens=len(batch.query),
             max_query_len=max(batch.query_lengths),
@@ -58,8 +63,14 @@ class Rig:
         self.layer.impl.forward(self.layer, batch.query, None, None, batch.cache, metadata, output)
         return output.float()
 
+    def check(self, batch: Batch) -> list[list[int]]:
+        """Returns the lengths that each call of FlashAttention was given."""
+        self.stock_calls.clear()
+        assert_close(self.forward(batch, self.build(batch)), batch.expected(), atol=4e-3, rtol=0)
+        return [call["lengths"] for call in self.stock_calls]
 
-def make_rig(folder: Path, head_size: int = 64, **layer_options) -> Rig:
+
+def make_rig(folder: Path, head_size=64, kernels="exact", drafts=None, **layer_options) -> Rig:
     from vllm import ModelRegistry
     from vllm.config import DeviceConfig, ModelConfig, VllmConfig, set_current_vllm_config
     from vllm.model_executor.layers.attention import Attention
@@ -70,21 +81,23 @@ def make_rig(folder: Path, head_size: int = 64, **layer_options) -> Rig:
     from vllm.v1.kv_cache_interface import AttentionSpec
     from vllm.v1.worker.workspace import init_workspace_manager
 
-    from farspan_kernels.shared_decode import triton_attention
+    from farspan.engine.attention.paths import PathBuilder, drain
 
-    stock_calls = []
+    os.environ["FARSPAN_KERNELS"], stock_calls = kernels, []
+    drain()
+    PathBuilder.active.clear()
 
     def stock_attention(q, k, v, out, cu_seqlens_q, seqused_k, block_table, **options):
-        stock_calls.append(options)
+        stock_calls.append(options | {"lengths": seqused_k.tolist()})
         cache = (k.transpose(1, 2), v.transpose(1, 2))
         counts, scale = cu_seqlens_q.diff().tolist(), options["softmax_scale"]
-        out.copy_(reference_attention(q, *cache, block_table, seqused_k, counts, scale))
+        real = slice(sum(counts))
+        out[real] = reference_attention(q[real], *cache, block_table, seqused_k, counts, scale)
 
     flash_attn.flash_attn_varlen_func = stock_attention
     flash_attn.get_flash_attn_version = lambda **_: 3
     flash_attn.get_scheduler_metadata = lambda **_: torch.zeros(1, dtype=torch.int32)
     flash_attn.flash_attn_supports_sinks = lambda: True
-    triton_attention.PROGRAMS = 4
 
     load_general_plugins()
     ModelRegistry.register_model("LlamaForCausalLM", LlamaForCausalLM)
@@ -95,6 +108,10 @@ def make_rig(folder: Path, head_size: int = 64, **layer_options) -> Rig:
         model_config=ModelConfig(str(folder), skip_tokenizer_init=True, dtype="float16"),
         device_config=DeviceConfig("cpu"),
     )
+    if drafts:
+        config.speculative_config = SimpleNamespace(
+            num_speculative_tokens=drafts, max_num_new_slots_for_drafting=0
+        )
     backend = AttentionBackendEnum.FLASH_ATTN.get_class()
     spec = AttentionSpec(block_size=16, num_kv_heads=2, head_size=head_size, dtype=torch.float16)
     with set_current_vllm_config(config):
@@ -108,15 +125,62 @@ def make_rig(folder: Path, head_size: int = 64, **layer_options) -> Rig:
 def decode_step(folder: Path) -> None:
     from vllm.v1.worker.workspace import lock_workspace
 
+    from farspan.engine.attention.paths import drain
+
     rig, batch = make_rig(folder), make_batch(SHARED, dtype=torch.float16, layout="BHNC")
     rig.forward(batch, None)  # vLLM measures memory, and then lets no workspace grow
     lock_workspace()
-    metadata = rig.build(batch)
 
-    assert_close(rig.forward(batch, metadata), batch.expected(), atol=4e-3, rtol=0)
-    assert metadata.work.item_requests[0, :4].tolist() == [0, 2, 3, -1]
-    assert not rig.stock_calls
+    assert rig.check(batch) == [[0, 20, 0, 0]]
+    assert drain() == {"shared": 3} and not any(drain().values())
+    assert rig.build(batch).seq_lens.equal(batch.lengths)  # for the layers that are not covered
     assert not rig.builder.supports_update_block_table
+
+
+def lengths_left_to_stock(folder: Path, requests, queries, drafts=None, mixed=None) -> list[int]:
+    from farspan.engine.cuda import attention
+
+    rig = make_rig(folder, drafts=drafts)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(attention, "MIN_MIXED_TOKENS", mixed or attention.MIN_MIXED_TOKENS)
+        (lengths,) = rig.check(make_batch(requests, query_lengths=queries, dtype=torch.float16))
+    return lengths
+
+
+def sparse_step(folder: Path) -> None:
+    """Random keys give the selector nothing to drop, so the chunk returns to FlashAttention."""
+    from farspan.engine.attention.paths import drain
+
+    rig = make_rig(folder, kernels="sparse")
+    batch = make_batch([({}, 20), ({}, 4200)], query_lengths=[1, 512], dtype=torch.float16)
+    rig.forward(batch, None)
+    assert rig.check(batch) == [[20, 0], [4200]]
+    assert drain()["kept"] == 6 * sum(range(29, 34))
+
+
+def proof(folder: Path) -> list[list[str]]:
+    """Its faults as the kernels are, and with the keys of each tile taken from the next page."""
+    from farspan.engine.attention.paths import running
+    from farspan.engine.proof.kernels import compare_kernels
+    from farspan_kernels.shared_decode import triton_attention as decode
+    from farspan_kernels.sparse_prefill import triton_attention as sparse
+
+    def misreading(attend):
+        return lambda query, keys, *rest, **named: attend(
+            query,
+            torch.empty_strided(keys.shape, keys.stride(), dtype=keys.dtype).copy_(keys.roll(1, 0)),
+            *rest,
+            **named,
+        )
+
+    rig = make_rig(folder, kernels="sparse")
+    rig.layer.kv_cache = make_batch(SHARED, dtype=torch.float16, layout="BNHC").cache
+    assert running() == ["exact", "sparse"]
+    sound = compare_kernels()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(decode, "decode_attention", misreading(decode.decode_attention))
+        patch.setattr(sparse, "attend", misreading(sparse.attend))
+        return [sound, compare_kernels()]
 
 
 def replayed_step(folder: Path) -> None:
@@ -133,17 +197,18 @@ def replayed_step(folder: Path) -> None:
     batch.block_table.copy_(table)
     batch.lengths.copy_(lengths)
     expected = batch.expected()
-    batch.query_lengths[-1] = expected[-1] = 0  # now padding, with a length left over
+    batch.query_lengths[-1] = 0  # now padding, with a length left over
     work = rig.build(batch).work
 
     assert addresses == {name: getattr(work, name).data_ptr() for name in addresses}
-    assert_close(rig.forward(batch, captured), expected, atol=4e-3, rtol=0)
+    assert_close(rig.forward(batch, captured)[:-1], expected[:-1], atol=4e-3, rtol=0)
+    assert rig.stock_calls[-1]["lengths"] == [0, 20, 0, 532]
 
 
 def stock_step(folder: Path, queries: list[int], head_size: int, options: dict) -> dict:
     rig = make_rig(folder, head_size, **options)
     batch = make_batch(SHARED, query_lengths=queries, head_size=head_size, dtype=torch.float16)
-    assert_close(rig.forward(batch, rig.build(batch)), batch.expected(), atol=4e-3, rtol=0)
+    assert rig.check(batch) == [batch.lengths.tolist()]
     (call,) = rig.stock_calls
     return {name: value for name, value in call.items() if not torch.is_tensor(value)}
 
@@ -153,11 +218,8 @@ def graph_support(folder: Path) -> list[str]:
     from vllm.v1.attention.backends.flash_attn import FlashAttentionMetadataBuilder
 
     FlashAttentionMetadataBuilder._cudagraph_support = AttentionCGSupport.ALWAYS  # as on Hopper
-    rig = make_rig(folder)
-    covered = rig.builder.get_cudagraph_support(rig.config, rig.builder.kv_cache_spec)
-    rig.config.parallel_config.decode_context_parallel_size = 2
-    uncovered = rig.builder.get_cudagraph_support(rig.config, rig.builder.kv_cache_spec)
-    return [covered.name, uncovered.name]
+    rigs = (make_rig(folder, kernels=kernels) for kernels in ("exact", "sparse"))
+    return [r.builder.get_cudagraph_support(r.config, r.builder.kv_cache_spec).name for r in rigs]
 
 
 def registered_backend(device: str, kernels: str) -> str:
@@ -209,14 +271,37 @@ def test_the_rest_goes_to_flash_attention(
     assert passed_on.items() <= backend(stock_step, tmp_path, queries, head_size, options).items()
 
 
-def test_graphs_of_decode_steps_never_replay_a_prefill(backend, tmp_path):
-    assert backend(graph_support, tmp_path) == ["UNIFORM_BATCH", "ALWAYS"]
+def test_draft_tokens_share_their_prefix_too(backend, tmp_path):
+    assert backend(lengths_left_to_stock, tmp_path, SHARED, [3, 3, 2, 3], 2) == [0, 20, 0, 0]
+
+
+def test_enough_decodes_share_their_prefix_beside_a_prefill(backend, tmp_path):
+    left = backend(lengths_left_to_stock, tmp_path, SHARED, [1, 1, 1, 4], None, 1000)
+    assert left == [0, 20, 0, 532]
+
+
+def test_a_chunk_that_keeps_too_much_is_dense(backend, tmp_path):
+    backend(sparse_step, tmp_path)
+
+
+def test_the_proof_passes_these_kernels_and_catches_wrong_ones(backend, tmp_path):
+    sound, broken = backend(proof, tmp_path)
+    assert sound == []
+    assert [fault.partition(" differs from stock")[0] for fault in broken] == [
+        "shared-prefix decode",
+        "sparse prefill",
+    ]
+
+
+def test_no_graph_replays_a_sparse_prefill(backend, tmp_path):
+    assert backend(graph_support, tmp_path) == ["ALWAYS", "UNIFORM_BATCH"]
 
 
 @pytest.mark.parametrize(
     ("device", "kernels", "name"),
     [
         ("cuda", "exact", "SharedPrefixBackend"),
+        ("cuda", "sparse", "SharedPrefixBackend"),
         ("cuda", "stock", "FlashAttentionBackend"),
         ("cpu", "exact", "FlashAttentionBackend"),
     ],

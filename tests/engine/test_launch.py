@@ -19,10 +19,10 @@ print(json.dumps([[getattr(args, name) for name in names] for args in parsed]))
 """
 
 
-def test_the_device_decides_the_kernels_unless_the_user_has():
-    assert resolved(Settings(), gpus=0).kernels == "exact"
-    assert resolved(Settings(), gpus=1).kernels == "stock"
-    assert resolved(Settings(kernels="exact"), gpus=1).kernels == "exact"
+def test_the_kernels_are_exact_and_on_a_gpu_they_are_proven():
+    cpu, gpu = resolved(Settings(), gpus=0), resolved(Settings(), gpus=1)
+    assert (cpu.kernels, cpu.proof, gpu.kernels, gpu.proof) == ("exact", "off", "exact", "once")
+    assert resolved(Settings(kernels="stock"), gpus=1).kernels == "stock"
     with pytest.raises(FarspanError, match="no NVIDIA GPU"):
         resolved(Settings(device="cuda"), gpus=0)
 

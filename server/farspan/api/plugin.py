@@ -12,6 +12,7 @@ from farspan.api.access import Access
 from farspan.api.refusals import refusal
 from farspan.api.services import Services
 from farspan.engine import seam, taps
+from farspan.engine.attention import start as attention
 from farspan.engine.kv_pool import KvPool
 from farspan.engine.metering import Meter
 from farspan.errors import RequestError
@@ -35,8 +36,9 @@ class FarspanPlugin:
             return refusal(error, request.scope)
 
     async def init_state(self, engine_client: Any, state: State, args: Namespace) -> None:
-        await planning.attach(state, engine_client)
         settings, metrics = Settings(), Metrics()
+        count_attention = await attention.attach(engine_client, settings, metrics)
+        await planning.attach(state, engine_client)
         seam.attach(state, engine_client, settings, metrics)
         state.farspan_services = Services.start(state, settings)
         taps.salt_by_tenant(engine_client)
@@ -44,5 +46,5 @@ class FarspanPlugin:
         state.farspan_access = Access(settings.keys, args.api_key or [envs.VLLM_API_KEY])
         state.farspan_meter = Meter(engine_client, settings, metrics)
         taps.check_and_time(engine_client, metrics)
-        state.farspan_kv_pool = KvPool(engine_client, metrics)
+        state.farspan_kv_pool = KvPool(engine_client, metrics, count_attention)
         await retention.attach(state, engine_client, metrics)

@@ -8,8 +8,13 @@ from farspan.errors import FarspanError, StoreUnavailable
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "kernels": {
-        "choices": ["exact", "stock"],
-        "help": "exact reads a shared prefix once (default: exact on the CPU, stock on a GPU)",
+        "choices": ["exact", "stock", "sparse"],
+        "help": "exact (default) reads a shared prefix once; sparse also approximates prefill",
+    },
+    "sparse_threshold": {"metavar": "SHARE", "help": "higher skips more (0 to 1, default: 0.2)"},
+    "proof": {
+        "choices": ["once", "always", "off"],
+        "help": "check the kernels against stock at start-up (default: once on a GPU, else off)",
     },
     "keys": {"metavar": "FILE", "help": "named tenants with their keys and budgets, in TOML"},
     "compaction": {

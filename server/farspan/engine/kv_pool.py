@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from farspan.engine import lifetime
@@ -14,10 +15,11 @@ _PATIENCE_SECONDS = 0.5
 def register() -> None:
     """A general plugin, for all that farspan adds to the engine's process."""
     if Settings().device is not None:
+        from farspan.engine.attention.workers import relay
         from farspan.engine.core import extend_engine
 
         lifetime.die_with_parent()
-        extend_engine(farspan_kv_blocks=_count_blocks)
+        extend_engine(farspan_kv_blocks=_count_blocks, farspan_attention=relay)
 
 
 def _count_blocks(core: Any) -> dict[str, int]:
@@ -34,8 +36,9 @@ def _count_blocks(core: Any) -> dict[str, int]:
 
 
 class KvPool:
-    def __init__(self, engine: Any, metrics: Metrics) -> None:
-        self._engine, self._metrics = engine, metrics
+    def __init__(self, engine: Any, metrics: Metrics, also: Callable[[], Awaitable[None]]) -> None:
+        """`also` is another question for the engine, which a scrape waits for as briefly."""
+        self._engine, self._metrics, self._also = engine, metrics, also
         self._asking: asyncio.Task[None] | None = None
 
     async def refresh(self) -> None:
@@ -50,3 +53,4 @@ class KvPool:
             blocks.update(answer)
         held = blocks.pop("held")
         self._metrics.kv_blocks(blocks, held)
+        await self._also()

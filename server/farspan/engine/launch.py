@@ -11,6 +11,7 @@ import pynvml
 
 from farspan.engine import lifetime
 from farspan.engine.cpu import CPU_ENVIRONMENT
+from farspan.engine.proof import relaunch
 from farspan.errors import FarspanError
 from farspan.settings import Settings
 
@@ -23,12 +24,12 @@ _MOST_REQUESTS = 4096
 
 
 def serve(settings: Settings, vllm_flags: Sequence[str]) -> None:
-    gpus = count_gpus()
-    settings = resolved(settings, gpus)
+    gpus, chosen, given = list_gpus(), settings.kernels is not None, dict(os.environ)
+    settings = resolved(settings, len(gpus))
     if settings.device == "cpu":
         why = "No NVIDIA GPU was found" if not gpus else "FARSPAN_DEVICE is cpu"
         print(f"farspan: {why}, so the engine runs on the CPU, slowly.", file=sys.stderr)
-    os.environ.update(environment(settings, dict(os.environ)))
+    os.environ.update(environment(settings, given))
 
     # vLLM reads its environment, and picks its platform, as it is imported.
     from vllm.entrypoints.cli.serve import ServeSubcommand
@@ -45,7 +46,10 @@ def serve(settings: Settings, vllm_flags: Sequence[str]) -> None:
         command.validate(args)
         if settings.device == "cuda":
             print(f"farspan: {size_offload_tier(args, settings)}", file=sys.stderr)
-        command.cmd(args)
+        settings = relaunch.consulted(settings, gpus, args, chosen)
+        os.environ.update(settings.environment())
+        with relaunch.on_stock_if_unproven(settings, given):
+            command.cmd(args)
     except (OSError, ValueError) as error:  # a wrong model name or flag, a port in use
         raise FarspanError(f"cannot serve {args.model}: {error}") from error
     if lifetime.engine_died.is_set():
@@ -53,15 +57,21 @@ def serve(settings: Settings, vllm_flags: Sequence[str]) -> None:
 
 
 def count_gpus() -> int:
-    """By NVML, which leaves CUDA uninitialised in this process."""
+    return len(list_gpus())
+
+
+def list_gpus() -> list[str]:
+    """Each one's name and driver. By NVML, which leaves CUDA uninitialised in this process."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return 0
+        return []
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError:
-        return 0
+        return []
     try:
-        return int(pynvml.nvmlDeviceGetCount())
+        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        driver = pynvml.nvmlSystemGetDriverVersion()
+        return [f"{pynvml.nvmlDeviceGetName(handle)}, driver {driver}" for handle in handles]
     finally:
         pynvml.nvmlShutdown()
 
@@ -70,8 +80,9 @@ def resolved(settings: Settings, gpus: int) -> Settings:
     if settings.device == "cuda" and not gpus:
         raise FarspanError("FARSPAN_DEVICE is cuda, but no NVIDIA GPU is visible")
     device = settings.device or ("cuda" if gpus else "cpu")
-    kernels = settings.kernels or ("exact" if device == "cpu" else "stock")
-    return settings.model_copy(update={"device": device, "kernels": kernels})
+    proof = settings.proof or ("once" if device == "cuda" else "off")
+    chosen = {"device": device, "kernels": settings.kernels or "exact", "proof": proof}
+    return settings.model_copy(update=chosen)
 
 
 def environment(settings: Settings, given: dict[str, str]) -> dict[str, str]:

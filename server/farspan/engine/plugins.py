@@ -13,7 +13,7 @@ def cpu_platform() -> str | None:
 def register_attention() -> None:
     """Take FlashAttention's name, so that vLLM still picks another backend where it must."""
     settings = Settings()
-    if settings.device != "cuda" or settings.kernels != "exact":
+    if settings.device != "cuda" or settings.kernels not in ("exact", "sparse"):
         return
     from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
 

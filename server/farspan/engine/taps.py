@@ -1,5 +1,6 @@
 """Taps on the engine client. All routes pass them, so none can miss its salt, limits or timing."""
 
+import hashlib
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -21,6 +22,17 @@ def salt_by_tenant(engine: Any) -> None:
             salt = now.tenant.salt(request.cache_salt)
             request = msgspec.structs.replace(request, cache_salt=salt)
         await add_request(request)
+
+    engine.engine_core.add_request_async = salted
+
+
+def salt_all(engine: Any, mark: str) -> None:
+    """Approximate KV hashes as exact KV does. Keep them apart in any store that servers share."""
+    add_request = engine.engine_core.add_request_async
+
+    async def salted(request: Any) -> None:
+        salt = hashlib.sha256(f"{mark} {request.cache_salt or ''}".encode()).hexdigest()
+        await add_request(msgspec.structs.replace(request, cache_salt=salt))
 
     engine.engine_core.add_request_async = salted
 

@@ -1,6 +1,6 @@
 """The CPU attention backend: one plan per step, which every layer runs."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
@@ -18,10 +18,12 @@ from vllm.v1.attention.backend import (
 from vllm.v1.kv_cache_interface import AttentionSpec
 from vllm.v1.kv_cache_layout import KVCacheLayout
 
+from farspan.engine.attention.paths import PathBuilder, Paths, attend_sparsely, tally
 from farspan.engine.cpu.support import refuse
-from farspan.settings import Settings
 from farspan_kernels.shared_decode.torch_attention import paged_attention
 from farspan_kernels.shared_decode.torch_plan import Plan, plan_attention
+from farspan_kernels.sparse_prefill import torch_attention as sparse
+from farspan_kernels.sparse_prefill.chunks import Chunk
 
 
 class TorchAttentionBackend(AttentionBackend):
@@ -65,12 +67,16 @@ class TorchAttentionBackend(AttentionBackend):
         return 32
 
 
+@dataclass
 class Step(AttentionMetadata):
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    plan: Plan
+    """For all but the chunks."""
+    chunks: list[tuple[slice, Chunk, Plan]]
+    """Those that may be sparse, each with the plan for a layer in which it is not."""
+    threshold: float
 
 
-class StepBuilder(AttentionMetadataBuilder[Step]):
+class StepBuilder(AttentionMetadataBuilder[Step], PathBuilder):
     def __init__(
         self,
         kv_cache_spec: AttentionSpec,
@@ -81,7 +87,7 @@ class StepBuilder(AttentionMetadataBuilder[Step]):
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
         layer = vllm_config.compilation_config.static_forward_context[layer_names[0]]
         self.group_size: int = layer.num_heads // kv_cache_spec.num_kv_heads
-        self.share = Settings().kernels != "stock"
+        self.activate(Paths.of(vllm_config), layer)
 
     def build(
         self,
@@ -89,15 +95,22 @@ class StepBuilder(AttentionMetadataBuilder[Step]):
         common_attn_metadata: CommonAttentionMetadata,
         fast_build: bool = False,
     ) -> Step:
-        plan = plan_attention(
-            common_attn_metadata.block_table_tensor,
-            common_attn_metadata.seq_lens,
-            common_attn_metadata.query_start_loc_cpu.diff().tolist(),
-            page_size=self.kv_cache_spec.block_size,
-            group_size=self.group_size,
-            share=self.share,
-        )
-        return Step(plan)
+        return self.build_for(self.paths, common_attn_metadata)
+
+    def build_for(self, paths: Paths, common: CommonAttentionMetadata) -> Step:
+        def planned(table: Tensor, lengths: Tensor, queries: list[int]) -> Plan:
+            sizes = {"page_size": self.kv_cache_spec.block_size, "group_size": self.group_size}
+            return plan_attention(table, lengths, queries, **sizes, share=paths.share)
+
+        lengths, chunks = common.seq_lens.clone(), []
+        for row, (tokens, chunk) in paths.sparse_chunks(common).items():
+            dense = planned(chunk.pages[None], common.seq_lens[row, None], [chunk.queries])
+            chunks.append((tokens, chunk, dense))
+            lengths[row] = 0
+        queries = common.query_start_loc_cpu.diff().tolist()
+        plan = planned(common.block_table_tensor, lengths, queries)
+        tally.update(shared=plan.sharers)
+        return Step(plan, chunks, paths.threshold or 0)
 
 
 class TorchAttention(AttentionImpl[Step]):
@@ -153,5 +166,11 @@ class TorchAttention(AttentionImpl[Step]):
     ) -> Tensor:
         if attn_metadata is None:  # the run that measures memory has no cache
             return output.zero_()
-        keys, values = kv_cache.chunk(2, dim=1)
-        return output.copy_(paged_attention(query, keys, values, attn_metadata.plan, self.scale))
+        step, scale = attn_metadata, self.scale
+        keys, values = cache = kv_cache.chunk(2, dim=1)
+        output.copy_(paged_attention(query, keys, values, step.plan, scale))
+        for tokens, chunk, dense in step.chunks:
+            own, result = query[tokens], output[tokens]
+            if not attend_sparsely(sparse, own, cache, chunk, scale, step.threshold, result):
+                result.copy_(paged_attention(own, keys, values, dense, scale))
+        return output

@@ -12,11 +12,15 @@ from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.request import Request, RequestStatus
 
 from farspan.engine.scheduling.steps import Costs, Prefill
+from farspan.settings import Settings
+from farspan_kernels.sparse_prefill.chunks import MIN_QUERIES
 
 _LOOK_AHEAD = 256
 """Waiting requests among which a short one is sought."""
 _CPU_STEP, _CPU_LEAST = 768, 64
 _GPU_LEAST = 512
+_GPU_LEAST_SPARSE = 4 * MIN_QUERIES
+"""A tile and head is one program, and fewer would leave multiprocessors idle."""
 
 
 class FairScheduler(Scheduler):
@@ -44,8 +48,11 @@ class FairScheduler(Scheduler):
         width = max(model.model_arch_config.total_num_attention_heads * model.get_head_size(), 1)
         depth = 6 * model.get_hidden_size() ** 2 / width * max(layers, 1) / max(full, 1)
         step, least = self.max_num_scheduled_tokens, _GPU_LEAST
+        sparse = Settings().kernels == "sparse"  # which a smaller chunk would not be
         if self.vllm_config.device_config.device_type == "cpu":
-            step, least = min(step, _CPU_STEP), _CPU_LEAST
+            step, least = min(step, _CPU_STEP), MIN_QUERIES if sparse else _CPU_LEAST
+        elif sparse:
+            least = _GPU_LEAST_SPARSE
         if self.has_mamba_layers:  # their chunks end on a block's boundary, or are dropped
             least = max(least, self.cache_config.block_size, 2 * self.prefill_chunk_alignment)
         return Costs(step, max(depth, 1), least)

@@ -1,0 +1,1 @@
+"""What the CPU's and CUDA's attention backends have in common."""

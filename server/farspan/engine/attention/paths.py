@@ -1,0 +1,103 @@
+"""Which of farspan's attention paths a worker runs, and how much each has done."""
+
+from collections import Counter
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, ClassVar
+from weakref import WeakSet
+
+from torch import Tensor
+from vllm.config import VllmConfig
+from vllm.v1.attention.backend import CommonAttentionMetadata
+
+from farspan.settings import Settings
+from farspan_kernels.sparse_prefill.chunks import MAX_DENSITY, Chunk, long_chunks
+
+tally: Counter[str] = Counter()
+"""`shared` requests of each step, and `kept` and `dropped` blocks, until they are drained."""
+
+
+@dataclass(frozen=True)
+class Paths:
+    """The default is stock attention."""
+
+    share: bool = False
+    threshold: float | None = None
+    """Of sparse prefill, if that is on."""
+
+    @staticmethod
+    def of(config: VllmConfig) -> "Paths":
+        settings = Settings()
+        if settings.kernels == "stock" or config.model_config.runner_type != "generate":
+            return Paths()
+        return Paths(
+            config.cache_config.enable_prefix_caching and config.scheduler_config.max_num_seqs > 1,
+            settings.sparse_threshold if settings.kernels == "sparse" else None,
+        )
+
+    def sparse_chunks(self, common: CommonAttentionMetadata) -> dict[int, tuple[slice, Chunk]]:
+        """The host's lengths are exact for every request that is prefilling."""
+        if self.threshold is None or common.seq_lens_cpu_upper_bound is None:
+            return {}
+        queries = common.query_start_loc_cpu.diff().tolist()
+        lengths = common.seq_lens_cpu_upper_bound[: len(queries)].tolist()
+        return long_chunks(common.block_table_tensor, lengths, queries)
+
+
+class PathBuilder:
+    """A builder of metadata that can build for any paths, so that they can be compared."""
+
+    active: ClassVar[WeakSet["PathBuilder"]] = WeakSet()
+    paths = Paths()
+    max_queries = 1
+    """The most that a decoding request has, with its drafts."""
+    vllm_config: VllmConfig
+
+    def activate(self, paths: Paths, layer: Any) -> None:
+        """`layer` is one of those that run the paths."""
+        self.paths, self.layer = paths, layer
+        if paths != Paths():
+            self.active.add(self)
+
+    def build_for(self, paths: Paths, common: CommonAttentionMetadata) -> Any:
+        raise NotImplementedError
+
+    def drain(self) -> None:
+        """Add to the tally what was counted on the device."""
+
+
+def attend_sparsely(
+    version: ModuleType,
+    query: Tensor,
+    cache: tuple[Tensor, ...],
+    chunk: Chunk,
+    scale: float,
+    threshold: float,
+    output: Tensor,
+) -> bool:
+    """False, with nothing written, if so many blocks are kept that dense attention should run."""
+    selection = version.select(query, *cache, chunk, scale, threshold)
+    kept, total = selection.blocks(chunk)
+    if kept > MAX_DENSITY * total:
+        tally.update(kept=total)
+        return False
+    tally.update(kept=kept, dropped=total - kept)
+    version.attend(query, *cache, chunk, scale, selection, output=output)
+    return True
+
+
+def drain(_worker: Any = None) -> dict[str, int]:
+    for builder in PathBuilder.active:
+        builder.drain()
+    counts = dict(tally)
+    tally.clear()
+    return counts
+
+
+def running(_worker: Any = None) -> list[str]:
+    every = [builder.paths for builder in PathBuilder.active]
+    ran = {
+        "exact": any(paths.share for paths in every),
+        "sparse": any(paths.threshold is not None for paths in every),
+    }
+    return [name for name, runs in ran.items() if runs]

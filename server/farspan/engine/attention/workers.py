@@ -1,0 +1,33 @@
+"""Asks every worker about its attention, from the API server."""
+
+from collections import Counter
+from typing import Any
+
+from farspan.engine.attention import paths
+from farspan.engine.proof.kernels import compare_kernels
+
+_QUESTIONS = {"running": paths.running, "drain": paths.drain, "compare": compare_kernels}
+
+
+def relay(core: Any, question: str) -> list[Any]:
+    """A utility of the engine core."""
+    return list(core.collective_rpc(_QUESTIONS[question]))
+
+
+class Workers:
+    def __init__(self, engine: Any) -> None:
+        self._core = engine.engine_core
+
+    async def running(self) -> set[str]:
+        """`exact`, `sparse`, both or neither: vLLM may have picked another backend."""
+        return set().union(*await self._ask("running"))
+
+    async def drain(self) -> Counter[str]:
+        return sum(map(Counter, await self._ask("drain")), Counter())
+
+    async def kernel_faults(self) -> list[str]:
+        return [fault for faults in await self._ask("compare") for fault in faults]
+
+    async def _ask(self, question: str) -> list[Any]:
+        engines = await self._core.call_utility_all_async("farspan_attention", question)
+        return [answer for answers in engines for answer in answers]

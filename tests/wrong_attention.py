@@ -1,0 +1,23 @@
+"""A `--worker-extension-cls` for tests. Loading it makes shared prefixes go wrong in the worker."""
+
+import os
+
+from farspan.engine.cpu import attention
+
+_attend = attention.paged_attention
+
+
+def _wrongly(query, keys, values, plan, scale):
+    """It misreads only the engine's real pool, so that only the proof's second half can tell."""
+    if plan.sharers and os.environ["WRONG_ATTENTION"] == "crash":
+        os.abort()
+    if plan.sharers and len(keys) > 1000:
+        values = values.roll(1, 2)
+    return _attend(query, keys, values, plan, scale)
+
+
+attention.paged_attention = _wrongly
+
+
+class Extension:
+    pass
