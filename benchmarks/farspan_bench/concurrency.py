@@ -14,7 +14,7 @@ from farspan.engine.launch import count_gpus, environment, resolved
 from farspan.settings import Settings
 from farspan_bench import workloads
 from farspan_bench.results import Ratio
-from farspan_bench.server import Server, serving
+from farspan_bench.server import VLLM, Server, serving
 
 STREAMS = 64
 ANSWER_TOKENS = 32
@@ -24,7 +24,7 @@ _FLAGS = "--host", "127.0.0.1", "--max-model-len", "4096", "--api-key", "key"
 
 def run(model: str) -> Iterator[Ratio]:
     """Both servers have the same attention. They take turns, twice."""
-    samples: dict[str, list[tuple[float, float]]] = {"farspan": [], "vllm.entrypoints.cli.main": []}
+    samples: dict[str, list[tuple[float, float]]] = {"farspan": [], VLLM: []}
     with tempfile.TemporaryDirectory() as home:
         settings = resolved(Settings(home=Path(home), scheduling="stock"), count_gpus())
         bare = environment(settings, {}) | {"VLLM_PLUGINS": "farspan_cpu,farspan_attention"}

@@ -3,14 +3,14 @@
 import base64
 import io
 import json
-import os
-import platform
+import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from importlib.metadata import version
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import jinja2
 from rich import box
@@ -20,6 +20,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from farspan.errors import FarspanError
+from farspan_bench import machine
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,6 +31,7 @@ _PAGE = jinja2.Template(
 table{border-collapse:collapse}td,th{padding:.25rem .7rem;border-bottom:1px solid #ddd;
 text-align:right}td:first-child,th:first-child{text-align:left}img{max-width:100%}</style>
 <h1>{{ title }}</h1>
+{% if stopped %}<p><b>This run is incomplete: {{ stopped }}.</b></p>{% endif %}
 <p>{% for key, value in setup.items() %}<b>{{ key }}</b> {{ value }}; {% endfor %}</p>
 {% for section, plots in sections %}<h2>{{ section.title }}</h2>
 {% if section.rows %}<table><tr>{% for name in section.rows[0] %}<th>{{ name }}{% endfor %}
@@ -40,6 +42,8 @@ text-align:right}td:first-child,th:first-child{text-align:left}img{max-width:100
 {% endfor %}{% endfor %}</html>""",
     autoescape=True,
 )
+_URL_PASSWORD = re.compile(r'(?<=://)[^/\s"]*@')
+_MOST_CAUSES = 3
 
 
 @dataclass(frozen=True)
@@ -50,20 +54,57 @@ class Section:
     notes: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class Figure:
+    """A headline number, by which servers can be compared."""
+
+    value: float
+    unit: str
+    more_is_better: bool = False
+
+
 @dataclass
 class Report:
+    """As a `with` block it is written however the block ends."""
+
     name: str
     folder: Path
     options: Mapping[str, Any]
     results: list[Any] = field(default_factory=list)
     """The raw samples, as JSON values."""
     sections: list[Section] = field(default_factory=list)
+    figures: dict[str, Figure] = field(default_factory=dict)
+    extras: dict[str, Any] = field(default_factory=dict)
+    """More keys for the top of `results.json`."""
+    failed: int = 0
+    """Requests."""
+    stopped: str | None = None
+    """Why the run did not reach its end."""
 
     def __post_init__(self) -> None:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise FarspanError(f"cannot write to {self.folder}: {error.strerror}") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is not None:
+            self.stopped = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error)
+        self.write()
+        print(f"The report is {self.folder / 'report.html'}", file=sys.stderr)
+
+    def failures(self, errors: Iterable[str | None], of: str = "") -> list[str]:
+        """Count the requests that have an error. The result is notes on the commonest causes."""
+        found = [error for error in errors if error]
+        self.failed += len(found)
+        kinds = [re.sub(r"\d+", "", error) for error in found]
+        return [
+            f"{of}{': ' * bool(of)}{count:,} failed, such as {found[kinds.index(kind)]!r}"
+            for kind, count in Counter(kinds).most_common(_MOST_CAUSES)
+        ]
 
     def add(self, section: Section) -> None:
         self.sections.append(section)
@@ -78,22 +119,37 @@ class Report:
             print(note)
 
     def write(self) -> None:
+        """The samples go first: a second interrupt may come while the plots are drawn."""
+        given = {key: value for key, value in self.options.items() if value not in (None, [], ())}
         setup = {
-            "hardware": f"{platform.machine()}, {os.cpu_count()} cores (the client's)",
-            **{name: version(name) for name in ("farspan", "vllm", "torch")},
-            **{key: value for key, value in self.options.items() if value not in (None, [], ())},
+            "date": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+            "hardware": machine.hardware() + " (the client's)" * ("url" in given),
+            **machine.versions(),
+            **json.loads(_URL_PASSWORD.sub("", json.dumps(given, default=str))),
         }
-        results = {"benchmark": self.name, "setup": setup, "results": self.results}
-        (self.folder / "results.json").write_text(json.dumps(results, default=str), "utf-8")
+        stopped = self.stopped and _URL_PASSWORD.sub("", self.stopped)
+        results: dict[str, Any] = {"benchmark": self.name, "setup": setup, "stopped": stopped}
+        figures = {name: asdict(figure) for name, figure in self.figures.items()}
+        results |= {"failed": self.failed, "figures": figures, **self.extras}
+        self._save("results.json", json.dumps(results | {"results": self.results}, default=str))
         sections = [(section, list(map(_drawn, section.plots))) for section in self.sections]
-        page = _PAGE.render(title=f"farspan bench {self.name}", setup=setup, sections=sections)
-        (self.folder / "report.html").write_text(page, "utf-8")
+        title = f"farspan bench {self.name}"
+        self._save(
+            "report.html",
+            _PAGE.render(title=title, stopped=stopped, setup=setup, sections=sections),
+        )
+
+    def _save(self, name: str, text: str) -> None:
+        try:
+            (self.folder / name).write_text(text, "utf-8", "replace")
+        except OSError as error:
+            raise FarspanError(f"cannot write {self.folder / name}: {error.strerror}") from None
 
 
 def _drawn(plot: Callable[["Axes"], None]) -> str:
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure as Canvas
 
-    figure, image = Figure((8, 3.6), layout="constrained"), io.BytesIO()
+    figure, image = Canvas((8, 3.6), layout="constrained"), io.BytesIO()
     plot(figure.subplots())
     figure.savefig(image, format="png", dpi=110)
     return base64.b64encode(image.getvalue()).decode()

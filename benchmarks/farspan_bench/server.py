@@ -16,6 +16,8 @@ import httpx
 
 from farspan.errors import FarspanError
 
+VLLM = "vllm.entrypoints.cli.main"
+"""The module of vLLM's own command."""
 _START_SECONDS = 900
 
 
@@ -37,28 +39,34 @@ def free_port() -> int:
 
 @contextlib.contextmanager
 def serving(
-    *flags: str, environment: Mapping[str, str] | None = None, module: str = "farspan"
+    *flags: str,
+    environment: Mapping[str, str] | None = None,
+    module: str = "farspan",
+    log: Path | None = None,
 ) -> Iterator[Server]:
+    """Its output goes to `log`, or to a file that ends with it."""
     port = free_port()
-    with tempfile.NamedTemporaryFile(prefix="farspan-", suffix=".log") as log:
+    with log.open("wb") if log else tempfile.NamedTemporaryFile(suffix=".log") as output:
         process = subprocess.Popen(
             [sys.executable, "-m", module, "serve", *flags, "--port", str(port)],
             env={**os.environ, **(environment or {})},
-            stdout=log,
+            stdout=output,
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
         try:
-            server = Server(f"http://127.0.0.1:{port}", process, Path(log.name))
+            server = Server(f"http://127.0.0.1:{port}", process, Path(output.name))
             _wait_until_healthy(server)
             yield server
         finally:
             process.send_signal(signal.SIGINT)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(30)
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+            try:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(30)
+            finally:  # a second interrupt must not leave an engine behind
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
 
 
 def _wait_until_healthy(server: Server) -> None:

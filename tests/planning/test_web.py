@@ -120,7 +120,7 @@ def test_a_running_server_asks_the_hub_as_a_stranger(llama, folder, monkeypatch)
 
 def test_the_form_has_every_option(page):
     names = page.eval_on_selector_all("form [name]", "fields => fields.map((field) => field.name)")
-    assert set(names) == {"model", *Options.model_fields}
+    assert set(names) == {"model", *Options.model_fields} - {"calibration"}  # a file
 
 
 def test_a_plan_that_does_not_fit_is_mended_by_a_click_and_survives_a_reload(page):

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -38,6 +39,13 @@ class Remote:
     def _protocol(self) -> str:
         return {"compact": "responses", "summary": "chat"}.get(self.style, self.style)
 
+    def warm_up(self) -> None:
+        """A server's first request is its slowest. One that fails shows again in the turns."""
+        history = dialects.items(self._protocol, [{"role": "user", "content": "Hello."}])
+        body = dialects.request(self._protocol, self.model, history)
+        with suppress(httpx.HTTPError):
+            self._post(dialects.PATHS[self._protocol], body)
+
     def play(self, transcript: Transcript) -> Iterator[Played]:
         messages = transcript.messages
         head = dialects.items(self._protocol, messages[: messages[0]["role"] == "system"])
@@ -59,7 +67,7 @@ class Remote:
                 turn.compacted |= compactions > before
             except httpx.HTTPStatusError as error:
                 turn.error = f"{error.response.status_code}: {error.response.text[:300]}"
-            except (httpx.TransportError, KeyError, ValueError) as error:
+            except (httpx.TransportError, KeyError, TypeError, ValueError) as error:
                 turn.error = f"{type(error).__name__}: {error}"
             turn.seconds = time.perf_counter() - start
             yield Played(turn, self.meter.end(turn, messages[end]))

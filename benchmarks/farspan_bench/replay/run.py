@@ -7,12 +7,10 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
+from statistics import median
 from typing import TYPE_CHECKING
 
 import httpx
-from rich.console import Console
-from rich.markup import escape
-from rich.progress import track
 
 from farspan.compaction.budget import Policy
 from farspan.compaction.messages import text_of
@@ -21,13 +19,14 @@ from farspan.engine.aids import AidModels
 from farspan.engine.offline import OfflineCounter
 from farspan.errors import FarspanError
 from farspan_bench import endpoint
+from farspan_bench.progress import tracked
 from farspan_bench.replay import counting, fidelity, transcripts
 from farspan_bench.replay.meter import EngineMeter
 from farspan_bench.replay.remote import Remote
 from farspan_bench.replay.transcripts import Transcript
 from farspan_bench.replay.turns import Play, Played
 from farspan_bench.replay.upstream import Upstream
-from farspan_bench.report import Report, Section
+from farspan_bench.report import Figure, Report, Section
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,12 +34,13 @@ if TYPE_CHECKING:
 Player = Callable[[Transcript], Iterable[Played]]
 _COUNTING_MODEL = "ibm-granite/granite-4.0-350m"
 _FLOOR = "no limit (the floor)"
+_QUICK_WINDOW, _QUICK_TURNS = 2048, 24
 
 
 @dataclass(frozen=True)
 class Options:
     out: Path
-    url: str | None
+    url: str | None = None
     """None counts tokens, with no engine."""
     gateways: Sequence[tuple[str, str]] = ()
     """Each has a style and a URL, and calls the same engine."""
@@ -56,20 +56,24 @@ class Options:
     pause: float = 0.2
     upstream_port: int = 8300
     recall_model: str | None = None
+    quick: bool = False
 
 
-def run(options: Options) -> None:
-    report = Report("replay", options.out, asdict(options))
+def run(options: Options) -> Report:
     played = transcripts.read(options.transcripts) if options.transcripts else None
     with contextlib.ExitStack() as stack:
+        if options.quick:
+            threshold, turns = options.threshold or _QUICK_WINDOW, options.turns or _QUICK_TURNS
+            options = replace(options, threshold=threshold, turns=turns)
         players, window = (_on_engine if options.url else _counting)(options, stack)
         size = options.tokens or 3 * (options.threshold or window)
-        stack.callback(report.write)
+        report = stack.enter_context(Report("replay", options.out, asdict(options)))
         for transcript in played or [transcripts.seeded(options.seed, size)]:
             if options.turns and len(ends := list(transcript.requests())) > options.turns:
                 messages = transcript.messages[: ends[options.turns - 1] + 1]
                 transcript = replace(transcript, messages=messages)
             _compare(transcript, players, report)
+    return report
 
 
 def _on_engine(options: Options, stack: contextlib.ExitStack) -> tuple[dict[str, Player], int]:
@@ -81,15 +85,16 @@ def _on_engine(options: Options, stack: contextlib.ExitStack) -> tuple[dict[str,
         _FLOOR: partial(counting.unlimited, counter=counter, replies=False)
     }
     for style, url in ((options.style, str(options.url)), *options.gateways):
-        own = _reached(url, stack)
+        own = _reached(url, served.name, stack)
         remote = Remote(style, own, served.name, options.threshold, meter)
+        remote.warm_up()
         players[f"{style} {own.base_url.netloc.decode()}"] = partial(_uncached, remote.play)
     return players, options.window or served.window or counter.window()
 
 
-def _reached(url: str, stack: contextlib.ExitStack) -> httpx.Client:
+def _reached(url: str, model: str, stack: contextlib.ExitStack) -> httpx.Client:
     server = stack.enter_context(Connection(url))
-    server.json("GET", "/v1/models", timeout=30)
+    endpoint.served_model(server, model)
     return server.http
 
 
@@ -123,7 +128,7 @@ def _counting(options: Options, stack: contextlib.ExitStack) -> tuple[dict[str, 
             return remote.play(transcript)
 
         for style, url in options.gateways:
-            client = _reached(url, stack)
+            client = _reached(url, model, stack)
             remote = Remote(style, client, model, options.threshold or policy.limit(0), upstream)
             players[f"{style} {client.base_url.netloc.decode()}"] = partial(through, remote)
     return players, window
@@ -132,14 +137,13 @@ def _counting(options: Options, stack: contextlib.ExitStack) -> tuple[dict[str, 
 def _compare(transcript: Transcript, players: dict[str, Player], report: Report) -> None:
     """An interrupted comparison keeps the turns that it has."""
     plays: list[Play] = []
-    ends, console = list(transcript.requests()), Console(stderr=True)
+    ends = list(transcript.requests())
     if not ends:
         raise FarspanError(f"{transcript.name} has no assistant message, so no turn to play")
     try:
         for name, player in players.items():
             plays.append(play := Play(transcript.name, name))
-            label = escape(f"{transcript.name}: {name}")
-            turns = track(player(transcript), label, len(ends), console=console, transient=True)
+            turns = tracked(player(transcript), f"{transcript.name}: {name}", len(ends))
             for played, end in zip(turns, ends, strict=True):
                 play.turns.append(played.turn)
                 if played.prompt:
@@ -150,9 +154,19 @@ def _compare(transcript: Transcript, players: dict[str, Player], report: Report)
         ]
         rows = [play.row(plays[0].waited) for play in plays]
         rows = [{k: v for k, v in row.items() if any(r[k] != "-" for r in rows)} for row in rows]
-        errors = ((play.player, [t.error for t in play.turns if t.error]) for play in plays)
-        notes = [f"{name}, first failure: {found[0]!r}" for name, found in errors if found]
+        notes = [n for p in plays for n in report.failures((t.error for t in p.turns), p.player)]
+        if plays[1:] and plays[1].turns:
+            report.figures |= _figures(plays[1])
         report.add(Section(transcript.name, rows, [partial(_plot, plays)], notes))
+
+
+def _figures(play: Play) -> dict[str, Figure]:
+    answered = [turn for turn in play.turns if not turn.error]
+    share = 100 * len(answered) / len(play.turns)
+    figures = {f"{play.transcript}, turns answered": Figure(share, "%", more_is_better=True)}
+    if seconds := [turn.seconds for turn in answered if turn.seconds is not None]:
+        figures[f"{play.transcript}, median first token"] = Figure(median(seconds), "s")
+    return figures
 
 
 def _plot(plays: list[Play], axes: "Axes") -> None:

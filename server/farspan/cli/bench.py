@@ -1,67 +1,74 @@
-"""`farspan bench`."""
+"""`farspan bench`. A benchmark is a module with an `Options` dataclass and `run(options)`."""
 
 import argparse
+import importlib
 import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from farspan.cli.arguments import positive
+from farspan.cli import bench_flags
 
-_STYLES = "chat", "responses", "messages", "compact", "summary"
+BENCHMARKS = {
+    "needle": ("needle.run", bench_flags.needle, "find facts in long prose, by length and depth"),
+    "ttft": ("ttft.run", bench_flags.ttft, "time the first token and decoding, beside the plan"),
+    "load": ("load.run", bench_flags.load, "measure throughput and latency under many clients"),
+    "replay": (
+        "replay.run",
+        bench_flags.replay,
+        "play conversations turn by turn, and count what compaction costs and loses",
+    ),
+    "all": (
+        "comparison.run",
+        bench_flags.comparison,
+        "start stock vLLM, tuned vLLM and farspan in turn, and compare them",
+    ),
+}
+"""Each name's module in `farspan_bench`, the function that adds its own flags, and its help."""
+
+
+class _Parser(argparse.ArgumentParser):
+    """One that has a default for `flags` collects there all that it does not know."""
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        known, others = super().parse_known_args(args, namespace)
+        if self.get_default("flags") is not None:
+            known.flags, others = others, []
+        return known, others
 
 
 def add_parser(commands: Any) -> None:
     parser = commands.add_parser("bench", help="measure a server")
-    names = parser.add_subparsers(required=True, metavar="NAME")
-    replay = names.add_parser(
-        "replay",
-        help="play conversations turn by turn, and count what compaction costs and loses",
-        description="Play conversations turn by turn. A key is read from FARSPAN_API_KEY.",
-    )
-    option = replay.add_argument
-    where = replay.add_mutually_exclusive_group(required=True).add_argument
-    where("--url", help="the root of any compatible server")
-    where("--count", action="store_true", help="only count tokens, with no engine: for long runs")
-    option("--out", type=Path, required=True, metavar="DIR", help="for the results and the report")
-    option("--transcripts", type=Path, metavar="PATH", help="a file or folder (default: seeded)")
-    option("--seed", type=int, default=0)
-    option("--tokens", type=positive, metavar="N", help="of the seeded one (default: 3 windows)")
-    option("--turns", type=positive, metavar="N", help="stop each conversation after N turns")
-    option("--model", help="default: the first that the server lists")
-    option("--tokenizer", metavar="MODEL", help="whose template counts (default: the model's)")
-    option("--window", type=positive, metavar="N", help="with --count (default: the model's)")
-    option("--threshold", type=positive, metavar="N", help="ask for compaction above N tokens")
-    option("--style", choices=_STYLES, default="chat", help="how to talk to --url")
-    option("--pause", type=_seconds, default=0.2, metavar="S", help="least time between turns")
-    option(
-        "--gateway",
-        dest="gateways",
-        type=_gateway,
-        action="append",
-        default=[],
-        metavar="STYLE=URL",
-        help="also play through this gateway, which calls --url or --upstream-port",
-    )
-    option("--upstream-port", type=positive, default=8300, metavar="N", help="with --count")
-    option("--recall-model", metavar="MODEL", help="with --count: an embedding model")
-    replay.set_defaults(run=_replay)
+    names = parser.add_subparsers(required=True, metavar="NAME", parser_class=_Parser)
+    for name, (module, add_flags, text) in BENCHMARKS.items():
+        own = names.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
+        option = own.add_argument
+        option("--out", type=Path, required=True, metavar="DIR", help="for results and the report")
+        option("--seed", type=int, metavar="N", help="(default: 0)")
+        option("--quick", action="store_true", help="small sizes, for a CPU")
+        add_flags(own)
+        own.set_defaults(run=_run, module=module)
 
 
-def _seconds(text: str) -> float:
-    if not text.replace(".", "", 1).isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
-    return float(text)
-
-
-def _gateway(text: str) -> tuple[str, str]:
-    style, _, url = text.partition("=")
-    if style not in _STYLES or not url:
-        raise argparse.ArgumentTypeError(f"give STYLE=URL, with one of {', '.join(_STYLES)}")
-    return style, url
-
-
-def _replay(args: argparse.Namespace) -> None:
+def _run(args: argparse.Namespace) -> None:
+    """A flag that was not given leaves its option at the dataclass's default."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from farspan_bench.replay.run import Options, run
+    benchmark = importlib.import_module(f"farspan_bench.{args.module}")
+    given = {field.name: getattr(args, field.name) for field in fields(benchmark.Options)}
+    with _interrupted_by(signal.SIGTERM), _interrupted_by(signal.SIGHUP):
+        benchmark.run(benchmark.Options(**{k: v for k, v in given.items() if v is not None}))
 
-    run(Options(**{name: getattr(args, name) for name in Options.__annotations__}))
+
+@contextmanager
+def _interrupted_by(number: signal.Signals) -> Iterator[None]:
+    """As by Ctrl-C, so that the report is written and servers stop. `nohup` still holds."""
+    before = signal.getsignal(number)
+    if before is not signal.SIG_IGN:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(number, before)

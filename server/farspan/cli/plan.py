@@ -44,10 +44,14 @@ def add_parser(commands: Any) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from farspan.cli import plan_printing
-    from farspan.planning import gpu_table
+    from farspan.planning import gpu_table, read_calibration
 
     names = (name for flags in FLAGS.values() for name in flags)
     given = {name: value for name in names if (value := getattr(args, name)) is not None}
+    if args.calibration is not None:
+        if args.web:
+            raise FarspanError("the page takes no calibration: drop --web or --calibration")
+        given["calibration"] = read_calibration(args.calibration).model_dump()
     if args.list_gpus:
         plan_printing.print_gpus(gpu_table(args.gpu_file), args.json)
     elif args.web:

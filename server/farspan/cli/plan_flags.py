@@ -21,6 +21,7 @@ FLAGS: dict[str, dict[str, dict[str, Any]]] = {
         "pp": _flag("N", "pipeline parallel size", "pipeline-parallel-size"),
         "dcp": _flag("N", "decode context parallel size", "decode-context-parallel-size"),
         "kv_dtype": _flag("TYPE", "auto, fp16, bf16, fp8, nvfp4 and others", "kv-cache-dtype"),
+        "calibration": _flag("FILE", "take speeds from the results.json of `farspan bench ttft`"),
     },
     "bare numbers, in place of MODEL": {
         "layers": _flag("N", "attention layers"),

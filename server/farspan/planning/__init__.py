@@ -3,6 +3,7 @@
 >>> plan("Qwen/Qwen3-8B", Options(gpu="h100", context=tokens("32K"))).max_concurrency
 """
 
+from farspan.planning.calibration import Calibration, read_calibration
 from farspan.planning.contents import count_texts, read_texts
 from farspan.planning.counting import open_counter
 from farspan.planning.flops import textbook
@@ -13,6 +14,7 @@ from farspan.planning.quantities import PlanError, tokens
 from farspan.planning.result import Plan
 
 __all__ = [
+    "Calibration",
     "Gpu",
     "Options",
     "Plan",
@@ -21,6 +23,7 @@ __all__ = [
     "gpu_table",
     "open_counter",
     "plan",
+    "read_calibration",
     "read_texts",
     "textbook",
     "tokens",

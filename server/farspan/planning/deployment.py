@@ -116,6 +116,8 @@ def _dtype(shape: Shape, options: Options) -> str:
     """vLLM keeps a float32 cache only for a float32 model."""
     if options.dtype != "auto":
         return options.dtype
+    if options.calibration and options.calibration.dtype == "float32":
+        return "float32"
     return "float32" if options.kv_dtype == "float32" else shape.dtype
 
 

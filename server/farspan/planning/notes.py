@@ -74,16 +74,31 @@ def caveats(checkpoint: Checkpoint | None, deployment: Deployment, context: int)
         )
     if deployment.concurrency(context) > deployment.most_running:
         yield f"vLLM runs at most {deployment.most_running:,} requests at once (--max-num-seqs)."
-    yield from _on_speed(deployment)
+    yield from _on_speed(checkpoint, deployment, context)
 
 
-def _on_speed(deployment: Deployment) -> Iterator[str]:
+def _on_speed(checkpoint: Checkpoint | None, deployment: Deployment, context: int) -> Iterator[str]:
     shape, options, gpu = deployment.shape, deployment.options, deployment.gpu
     if not shape.complete:
         yield "FLOPs and speed need --heads and --parameters as well."
         return
+    if calibration := options.calibration:
+        beyond = {
+            "a longer context": context > 1.25 * calibration.longest,
+            "another model": not checkpoint or checkpoint.name != calibration.model,
+            "batches": True,
+        }
+        yield (
+            f"Speed is calibrated on {calibration.model}, with single requests of up to "
+            f"{calibration.longest:,} tokens. It is extrapolated to "
+            f"{', '.join(name for name, holds in beyond.items() if holds)}."
+        )
+        return
     if gpu is None:
-        yield "This server's device is not in the GPU table, so there is no speed: give --gpu."
+        yield (
+            "This server's device is not in the GPU table, so there is no speed: "
+            "give --gpu or --calibration."
+        )
         return
     untested = sorted({kind_of(mixer) for mixer in shape.mixers} - {"MHA", "GQA"})
     conditions = {

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from farspan.planning import quantities
+from farspan.planning.calibration import Calibration
 from farspan.planning.gpus import Gpu
 from farspan.planning.kv_formats import ELEMENT_BYTES, KV_DTYPES
 from farspan.planning.models.quantization import BITS
@@ -102,6 +103,7 @@ class Options(Record):
     hybrid_kv_cache: bool = True
     state_checkpoints: bool = True
     cuda_graphs: bool = True
+    calibration: Calibration | None = None
 
     # The textbook comparison
     window: Tokens | None = None

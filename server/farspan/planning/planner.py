@@ -19,7 +19,7 @@ from farspan.planning.quantities import PlanError
 from farspan.planning.remedies import MOST_GPUS, find_remedies
 from farspan.planning.shape import Shape
 from farspan.planning.sources import Checkpoint, open_checkpoint
-from farspan.planning.timing import Timing
+from farspan.planning.timing import Timing, timing_of
 
 _BARE = "layers", "kv_heads", "head_size", "heads", "parameters"
 _WORKLOAD = (
@@ -44,6 +44,11 @@ def plan(
     """`model` is a hub id, a folder, a config file or a config; or None, for bare numbers."""
     options, table = options or Options(), gpus or gpu_table()
     gpu = chosen_gpu(options, table)
+    if gpu is None and not options.kv_pool_gib:
+        raise PlanError(
+            "the calibration's device is not in the GPU table, so its memory is unknown: "
+            "give --kv-pool-gib, or --url"
+        )
     if isinstance(model, Mapping):
         model = Checkpoint("config", model)
     elif model is not None and not isinstance(model, Checkpoint):
@@ -54,9 +59,9 @@ def plan(
     )
 
 
-def chosen_gpu(options: Options, table: Sequence[Gpu]) -> Gpu:
-    gpu = options.gpu or DEFAULT_GPU
-    return gpu if isinstance(gpu, Gpu) else require_gpu(gpu, table)
+def chosen_gpu(options: Options, table: Sequence[Gpu]) -> Gpu | None:
+    gpu = options.gpu or (options.calibration.gpu if options.calibration else DEFAULT_GPU)
+    return require_gpu(gpu, table) if isinstance(gpu, str) else gpu
 
 
 def shape_of(checkpoint: Checkpoint | None, o: Options) -> Shape:
@@ -81,7 +86,8 @@ def describe(
     if (options.prefix or 0) >= context:
         raise PlanError(f"--prefix {options.prefix:,} must be less than the context of {context:,}")
     prefix = figures.usual_prefix(context) if options.prefix is None else options.prefix
-    timing = Timing(deployment, gpu) if gpu and shape.complete else None
+    check_calibration(deployment)
+    timing = timing_of(deployment)
     here = figures.point(deployment, timing, context, prefix)
     fits = deployment.fits(context)
     cold, warm = (prefill_flops(shape, context, cached) for cached in (0, deployment.hit(prefix)))
@@ -120,6 +126,23 @@ def describe(
         contents=contents,
         curve=figures.curve(deployment, timing, here),
     )
+
+
+def check_calibration(deployment: Deployment) -> None:
+    """Rates do not carry over to another device, or between its 32-bit and 16-bit units."""
+    if (calibration := deployment.options.calibration) is None:
+        return
+    planned = deployment.gpu.name if deployment.gpu else None
+    if planned != calibration.gpu:
+        there, here = (n or "a device outside the GPU table" for n in (calibration.gpu, planned))
+        raise PlanError(f"the calibration is of {there}, and the plan of {here}: drop one")
+    if (deployment.dtype == "float32") != (calibration.dtype == "float32"):
+        raise PlanError(
+            f"the calibration is in {calibration.dtype}, and the plan in {deployment.dtype}: "
+            f"give --dtype {calibration.dtype}"
+        )
+    if planned is None and deployment.gpus > 1:
+        raise PlanError("the calibration knows no link between devices: drop --tp and --pp")
 
 
 def _check_asked(options: Options, timing: Timing | None, has_data: bool) -> None:

@@ -1,11 +1,12 @@
 """Seconds to prefill and to decode, on an otherwise idle server.
 
 The three shares of peak are fitted to published times of dense models on A100s and H100s.
+A calibration replaces them.
 """
 
+from farspan.planning.calibration import Rates
 from farspan.planning.deployment import Deployment
 from farspan.planning.flops import prefill_flops
-from farspan.planning.gpus import Gpu
 from farspan.planning.kv_formats import ELEMENT_BYTES, index_bytes, state_bytes, token_bytes
 from farspan.planning.quantities import ceil_div
 from farspan.planning.shape import Attention, LatentAttention, Mixer, Recurrence
@@ -16,37 +17,61 @@ _FLOAT32_SLOWDOWN = 15
 """float32 does not use the tensor cores. The ratio is the A100's and the H100's."""
 
 
-class Timing:
-    def __init__(self, deployment: Deployment, gpu: Gpu) -> None:
-        self.deployment, self._gpu = deployment, gpu
-        self._shape, self._options = deployment.shape, deployment.options
+def timing_of(deployment: Deployment) -> "Timing | None":
+    """None where the model's work or the device's speed is unknown."""
+    rates: Rates | None = deployment.options.calibration
+    if rates is None and (gpu := deployment.gpu):
         slowdown = _FLOAT32_SLOWDOWN if deployment.dtype == "float32" else 1
-        self._flops_per_second = gpu.tflops * 1e12 * _COMPUTE_SHARE * self._options.tp / slowdown
+        tflops = gpu.tflops * _COMPUTE_SHARE / slowdown
+        rates = Rates(
+            linear_tflops=tflops,
+            attention_tflops=tflops,
+            weights_gbs=gpu.bandwidth_gbs * _WEIGHT_READ_SHARE,
+            cache_gbs=gpu.bandwidth_gbs * _CACHE_READ_SHARE,
+        )
+    return Timing(deployment, rates) if rates and deployment.shape.complete else None
+
+
+class Timing:
+    def __init__(self, deployment: Deployment, rates: Rates) -> None:
+        self.deployment, self._rates = deployment, rates
+        self._shape, self._options = deployment.shape, deployment.options
 
     def first_token(self, tokens: int, cached: int = 0) -> float:
         """A pipeline overlaps a prompt's chunks, once the first has reached the last stage."""
         chunks = ceil_div(tokens - self.deployment.hit(cached), self.deployment.batch_tokens)
-        return self.prefill_share(tokens, cached) * (chunks + self._options.pp - 1) / chunks
+        inside = self.prefill_share(tokens, cached) * (chunks + self._options.pp - 1) / chunks
+        return inside + self.outside(tokens)
+
+    def outside(self, tokens: int) -> float:
+        """Sending and tokenising a prompt, which keeps no GPU busy."""
+        return self._rates.request_seconds + self._rates.token_seconds * tokens
 
     def prefill_share(self, tokens: int, cached: int) -> float:
         """The time for which a prompt keeps the whole deployment busy."""
         cached = self.deployment.hit(cached)
-        compute = prefill_flops(self._shape, tokens, cached).total / self._flops_per_second
-        seconds = max(compute, self._reading(tokens, 1, tokens - cached))
-        return (seconds + self._exchanging(tokens - cached)) / self._options.pp
+        seconds = max(self._computing(tokens, cached), self._reading(tokens, 1, tokens - cached))
+        return (seconds + self.exchanging(tokens - cached)) / self._options.pp
 
     def step(self, tokens: int, running: int) -> float:
         """Between two tokens of a request, while `running` requests of this length decode."""
         batch = ceil_div(running, self._options.pp)
-        flops = batch * prefill_flops(self._shape, tokens, tokens - 1).total
-        seconds = max(flops / self._flops_per_second, self._reading(tokens, batch, batch))
-        return seconds + self._exchanging(batch)
+        computing = batch * self._computing(tokens, tokens - 1)
+        return max(computing, self._reading(tokens, batch, batch)) + self.exchanging(batch)
+
+    def bytes_read(self, tokens: int, requests: int, new_tokens: int) -> tuple[float, float]:
+        """Of the weights and of the cache, by one GPU in a step."""
+        cache = sum(n * self._cache_read(mixer, tokens) for mixer, n in self._shape.mixers.items())
+        return self.deployment.weights.read(new_tokens), requests * cache
+
+    def _computing(self, tokens: int, cached: int) -> float:
+        flops, rates = prefill_flops(self._shape, tokens, cached), self._rates
+        scaled = flops.linear / rates.linear_tflops + flops.attention / rates.attention_tflops
+        return scaled / (1e12 * self._options.tp)
 
     def _reading(self, tokens: int, requests: int, new_tokens: int) -> float:
-        cache = sum(n * self._cache_read(mixer, tokens) for mixer, n in self._shape.mixers.items())
-        weights = self.deployment.weights.read(new_tokens)
-        scaled = weights / _WEIGHT_READ_SHARE + requests * cache / _CACHE_READ_SHARE
-        return scaled / (self._gpu.bandwidth_gbs * 1e9)
+        weights, cache = self.bytes_read(tokens, requests, new_tokens)
+        return (weights / self._rates.weights_gbs + cache / self._rates.cache_gbs) / 1e9
 
     def _cache_read(self, mixer: Mixer, tokens: int) -> float:
         tp, dcp = self._options.tp, self._options.dcp
@@ -61,10 +86,10 @@ class Timing:
             case Attention():
                 return row * min(tokens, mixer.window or mixer.chunk or tokens) / dcp
 
-    def _exchanging(self, tokens: int) -> float:
+    def exchanging(self, tokens: int) -> float:
         """Two ring all-reduces of the hidden states in each layer."""
-        tp = self._options.tp
-        if tp == 1:
+        tp, gpu = self._options.tp, self.deployment.gpu
+        if tp == 1 or gpu is None:
             return 0.0
         sent = (
             2
@@ -74,5 +99,5 @@ class Timing:
             * self._shape.hidden_size
             * ELEMENT_BYTES[self.deployment.dtype]
         )
-        each = _ALL_REDUCE_SECONDS + sent / (self._gpu.link_gbs * 1e9 * _LINK_SHARE)
+        each = _ALL_REDUCE_SECONDS + sent / (gpu.link_gbs * 1e9 * _LINK_SHARE)
         return 2 * len(self._shape.layers) * each

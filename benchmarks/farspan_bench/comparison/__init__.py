@@ -1,0 +1,1 @@
+"""`farspan bench all`: the same benchmarks on stock vLLM, tuned vLLM and farspan."""

@@ -1,0 +1,1 @@
+"""`farspan bench load`: makes workloads, and has `vllm bench serve` send them."""

@@ -1,0 +1,1 @@
+"""`farspan bench ttft`: first token and decode speed by length, beside the plan."""
