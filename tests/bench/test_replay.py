@@ -12,6 +12,8 @@ from farspan_bench.replay.turns import Play
 from farspan_bench.replay.upstream import Upstream
 from farspan_bench.server import free_port
 
+MODEL = "ibm-granite/granite-4.0-350m"
+
 
 def test_counting_needs_no_engine_and_writes_both_files(tmp_path, capsys):
     flags = "--count", "--window", "4096", "--tokens", "12000", "--out", str(tmp_path)
@@ -24,16 +26,18 @@ def test_counting_needs_no_engine_and_writes_both_files(tmp_path, capsys):
     assert "sliding window" in capsys.readouterr().out
 
 
-def test_an_unreachable_url_gets_one_line(tmp_path, capsys):
-    url = f"http://127.0.0.1:{free_port()}"
-    assert main(["bench", "replay", "--url", url, "--out", str(tmp_path)]) == 1
-    (line,) = capsys.readouterr().err.splitlines()
-    assert line.startswith(f"farspan: cannot reach {url}")
+def test_the_quick_preset_warms_up_and_counts_refused_turns(bench, scripted):
+    scripted.window = 1000
+    ran = bench("replay", "--url", scripted.url, "--quick", "--pause", "0", "--tokenizer", MODEL)
+    errors = [turn["error"] for turn in ran["results"][1]["turns"]]
+    assert len(errors) == len(scripted.requests) - 1 <= 24 and errors[0] is None
+    assert ran["failed"] == sum(map(bool, errors)) > 0
+    assert f"{ran['failed']} failed" in ran["page"]
 
 
 def test_both_protocols_count_the_same_on_the_counting_engine():
     port = free_port()
-    upstream, sizes = Upstream(OfflineCounter("ibm-granite/granite-4.0-350m")), []
+    upstream, sizes = Upstream(OfflineCounter(MODEL)), []
     with upstream.listening(port), httpx.Client(base_url=f"http://127.0.0.1:{port}") as client:
         for style in ("chat", "responses"):
             upstream.reset()
