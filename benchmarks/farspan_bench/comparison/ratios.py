@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _OURS = "farspan"
-_BARS_IN_A_PLOT = 12
+_ROWS_IN_A_PLOT = 12
 Gains = dict[str, dict[str, float]]
 """By figure, and then by the other server."""
 
@@ -37,7 +37,7 @@ def section(title: str, reports: Mapping[str, Report]) -> Section:
         rows.append({"": name, **values, **{f"gain on {s}": own.get(s, "-") for s in others}})
     failed = {server: f"{report.failed:,}" for server, report in reports.items()}
     rows.append({"": "failed requests", **failed, **{f"gain on {s}": "" for s in others}})
-    names, step = list(ratios), _BARS_IN_A_PLOT
+    names, step = list(ratios), _ROWS_IN_A_PLOT
     parts = ({n: ratios[n] for n in names[at : at + step]} for at in range(0, len(names), step))
     return Section(title, rows, [partial(_plot, part, others) for part in parts])
 
@@ -57,6 +57,9 @@ def _plot(ratios: Gains, others: list[str], axes: "Axes") -> None:
     axes.axvline(1, color="0.5")
     axes.set_yticks(range(len(ratios)), list(ratios), fontsize=8, parse_math=False)
     axes.set(xlabel="farspan's gain (above 1 is better)", ylim=(len(ratios) - 0.5, -0.5))
-    axes.set_xlim(left=0)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.update_datalim([(0.5, 0), (2, 0)])  # so that noise looks small
+    axes.autoscale(axis="x")
     axes.grid(axis="y", color="0.92")
     axes.legend()

@@ -57,6 +57,7 @@ def _distributions(latencies: dict[str, list[float]], axes: "Axes") -> None:
     for label, seconds in latencies.items():
         axes.ecdf(seconds, label=label)
     axes.set(xlabel="seconds", ylabel="share that took no longer", xscale="log")
+    axes.xaxis.set_major_formatter("{x:g}")
     axes.legend()
 
 

@@ -41,7 +41,7 @@ class _Speed:
         return duration(value) if self.unit == "s" else f"{figure(value)} {self.unit}"
 
 
-_SPEEDS = (
+_COLD, _WARM, _DECODE = _SPEEDS = (
     _Speed("cold", "s", lambda p: p.cold_seconds, lambda t, p: t.first_token(p.tokens)),
     _Speed("warm", "s", lambda p: p.warm_seconds, lambda t, p: t.first_token(p.tokens, p.cached)),
     _Speed(
@@ -67,8 +67,10 @@ def summarise(
     try:
         calibration, plans["fitted"] = planner.calibrated(list(points.values()))
         report.extras["calibration"] = calibration.model_dump()
+        miss = _worst_miss(plans["fitted"], points.values())
         notes.append(
             "Fitted is the planner at this run's own rates, so it is no prediction. "
+            f"It misses a cold first token or a decode speed by up to {miss:.0%}. "
             f"To plan with them: farspan plan MODEL --calibration {report.folder / 'results.json'}"
         )
     except PlanError as error:
@@ -79,8 +81,17 @@ def summarise(
                 name = f"{speed.name}{' first token' * (speed.unit == 's')} at {length:,}"
                 report.figures[name] = Figure(value, speed.unit, speed.unit != "s")
     rows = [_row(group, points.get(length), plans) for length, group in groups.items()]
-    plots = [partial(_plot, s, list(points.values()), plans) for s in (_SPEEDS[:2], _SPEEDS[2:])]
+    plots = [partial(_plot, s, list(points.values()), plans) for s in ([_COLD, _WARM], [_DECODE])]
     report.add(Section("First token and decode, medians", rows, plots if points else (), notes))
+
+
+def _worst_miss(timing: Timing, points: Iterable[Measured]) -> float:
+    return max(
+        abs(speed.planned(timing, point) / value - 1)
+        for point in points
+        for speed in (_COLD, _DECODE)
+        if (value := speed.measured(point))
+    )
 
 
 def _errors(samples: Iterable[Sample]) -> list[str]:
@@ -141,6 +152,7 @@ def _plot(
     axes.set_xticks([], minor=True)
     if speeds[0].unit == "s":
         axes.set(ylabel="first token, s", yscale="log")
+        axes.yaxis.set_major_formatter("{x:g}")
     else:
         axes.set(ylabel="decode, tokens/s", ylim=(0, None))
     axes.legend()

@@ -93,25 +93,28 @@ def _on_speed(checkpoint: Checkpoint | None, deployment: Deployment, context: in
             f"{calibration.longest:,} tokens. It is extrapolated to "
             f"{', '.join(name for name, holds in beyond.items() if holds)}."
         )
-        return
-    if gpu is None:
+    elif gpu is None:
         yield (
             "This server's device is not in the GPU table, so there is no speed: "
             "give --gpu or --calibration."
         )
         return
-    untested = sorted({kind_of(mixer) for mixer in shape.mixers} - {"MHA", "GQA"})
-    conditions = {
-        "experts": any(m.copies > 1 for layer in shape.layers for m in layer.matrices),
-        "pipeline stages": options.pp > 1,
-        "context parallelism": options.dcp > 1,
-        "more than one node": deployment.gpus > NODE_GPUS,
-        f"the {gpu.name}": not gpu.name.startswith(("A100", "H100")),
-    }
-    untested = [f"{kind} layers" for kind in untested] + [k for k, v in conditions.items() if v]
-    if untested:
+    elif untested := _unvalidated(deployment, gpu.name):
         yield f"Speed is unvalidated for {', '.join(untested)}: take it as a rough guide."
     if shape.quantization or options.quantization:
         yield "Quantised weights are given no faster prefill."
     if options.speculative_tokens:
         yield "Speculative tokens are counted in memory, and not in speed."
+
+
+def _unvalidated(deployment: Deployment, gpu: str) -> list[str]:
+    shape, options = deployment.shape, deployment.options
+    kinds = sorted({kind_of(mixer) for mixer in shape.mixers} - {"MHA", "GQA"})
+    conditions = {
+        "experts": any(m.copies > 1 for layer in shape.layers for m in layer.matrices),
+        "pipeline stages": options.pp > 1,
+        "context parallelism": options.dcp > 1,
+        "more than one node": deployment.gpus > NODE_GPUS,
+        f"the {gpu}": not gpu.startswith(("A100", "H100")),
+    }
+    return [f"{kind} layers" for kind in kinds] + [k for k, v in conditions.items() if v]
