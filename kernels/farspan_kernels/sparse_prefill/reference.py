@@ -19,7 +19,8 @@ def reference_attention(
         for cache in (keys, values)
     )
     mean_key, mean_value = (
-        torch.stack([block.mean(0) for block in tokens.split(BLOCK)]) for tokens in (key, value)
+        torch.stack([block.mean(0) for block in torch.split(tokens, BLOCK)])
+        for tokens in (key, value)
     )
     own = position[chunk.start :, None]
     block = torch.arange(len(mean_key), device=query.device)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from farspan.cli import bench_flags
+from farspan_bench.kernels.flags import add_flags as add_kernel_flags
 
 BENCHMARKS = {
     "needle": ("needle.run", bench_flags.needle, "find facts in long prose, by length and depth"),
@@ -21,6 +22,7 @@ BENCHMARKS = {
         bench_flags.replay,
         "play conversations turn by turn, and count what compaction costs and loses",
     ),
+    "kernels": ("kernels.run", add_kernel_flags, "check and time the attention kernels"),
     "all": (
         "comparison.run",
         bench_flags.comparison,

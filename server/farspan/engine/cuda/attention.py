@@ -85,7 +85,7 @@ class SharedPrefixBuilder(FlashAttentionMetadataBuilder, PathBuilder):
         device: torch.device,
     ) -> None:
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
-        layers = map(vllm_config.compilation_config.static_forward_context.get, layer_names)
+        layers = (vllm_config.compilation_config.static_forward_context[n] for n in layer_names)
         covered = (layer for layer in layers if getattr(layer.impl, "paths", Paths()) != Paths())
         if (layer := next(covered, None)) is None:
             return
@@ -142,7 +142,7 @@ class SharedPrefixBuilder(FlashAttentionMetadataBuilder, PathBuilder):
         for row in chunks:
             lengths[row].zero_()
         rest = super().build(0, common.replace(seq_lens=lengths), fast_build)
-        whole = vars(rest) | {"seq_lens": common.seq_lens, "scheduler_metadata": None}
+        whole = vars(replace(rest, seq_lens=common.seq_lens, scheduler_metadata=None))
         return Step(**whole, rest=rest, work=work, chunks=chunks, threshold=paths.threshold or 0)
 
     def drain(self) -> None:

@@ -1,0 +1,139 @@
+"""What sparse prefill costs in accuracy on a real model: `python -m farspan_bench.sparsity`.
+
+It starts a dense server and then one for each threshold, and exits 1 if the default threshold loses
+a needle that dense attention finds, or raises perplexity by 1% or more.
+"""
+
+import argparse
+import math
+import random
+import statistics
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from farspan.engine.launch import DEFAULT_MODELS, count_gpus
+from farspan.errors import FarspanError
+from farspan.settings import Settings
+from farspan_bench.needle.languages import LANGUAGES
+from farspan_bench.prose import Prose, english
+from farspan_bench.server import serving
+from farspan_kernels.sparse_prefill.chunks import DENSE_TOKENS, MIN_QUERIES
+
+_LANGUAGE = LANGUAGES["en"]
+_CHUNK_TOKENS = 2048
+_TAIL_TOKENS = MIN_QUERIES + 64
+"""Each question follows this much that is not cached, or it would be read densely."""
+_OWN_TOKENS = 320
+"""The needles, the template, the question and the answer."""
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    tokens: int
+    density: float
+    perplexity: float
+    found: list[bool]
+    """By depth, evenly spaced."""
+
+    def lost(self, dense: "Accuracy") -> int:
+        return sum(was and not now for was, now in zip(dense.found, self.found, strict=True))
+
+    def rise(self, dense: "Accuracy") -> float:
+        return self.perplexity / dense.perplexity - 1
+
+
+def main() -> int:
+    default = Settings.model_fields["sparse_threshold"].default
+    parser = argparse.ArgumentParser(prog="python -m farspan_bench.sparsity", description=__doc__)
+    parser.add_argument("--model", default=DEFAULT_MODELS["cuda" if count_gpus() else "cpu"])
+    parser.add_argument("--lengths", type=int, nargs="+", default=[8192, 16384])
+    parser.add_argument("--thresholds", type=float, nargs="+", default=[default])
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    if min(args.lengths) < (least := DENSE_TOKENS + _TAIL_TOKENS):
+        parser.error(f"--lengths must be at least {least}: shorter prompts are dense")
+
+    dense: dict[int, Accuracy] = {}
+    missed = False
+    for threshold in (None, *args.thresholds):
+        for length, now in accuracies(args.model, args.lengths, threshold, args.seed):
+            base = dense.setdefault(length, now)
+            print(
+                f"{now.tokens} tokens, {'dense' if threshold is None else threshold}: "
+                f"density {now.density:.1%}, perplexity {now.perplexity:.3f} "
+                f"({now.rise(base):+.2%}), needles by depth "
+                f"{''.join('+' if hit else '-' for hit in now.found)} ({now.lost(base)} lost)",
+                flush=True,
+            )
+            missed |= threshold == default and (now.lost(base) > 0 or now.rise(base) >= 0.01)
+    return int(missed)
+
+
+def accuracies(
+    model: str, lengths: Sequence[int], threshold: float | None, seed: int
+) -> Iterator[tuple[int, Accuracy]]:
+    # vLLM's own scheduler leaves each question's tail in one chunk.
+    flags = ["--scheduling", "stock", "--max-num-batched-tokens", str(_CHUNK_TOKENS)]
+    flags += ["--max-model-len", str(max(lengths)), "--compaction", "off"]
+    if threshold is not None:
+        flags += ["--kernels", "sparse", "--sparse-threshold", str(threshold)]
+    with (
+        serving(model, *flags) as server,
+        httpx.Client(base_url=server.url, timeout=None, trust_env=False) as client,
+    ):
+        for length in lengths:
+            yield length, _measure(client, length, seed)
+
+
+def _measure(client: httpx.Client, length: int, seed: int) -> Accuracy:
+    """Density and perplexity are of the positions from `DENSE_TOKENS` on."""
+
+    def post(path: str, **body: object) -> Any:
+        return client.post(path, json=body).raise_for_status().json()
+
+    rng = random.Random(f"{seed} {length}")
+    prose = Prose(english(), lambda text: post("/tokenize", prompt=text)["count"])
+    codes = {place: str(rng.randrange(100_000, 1_000_000)) for place in _LANGUAGE.places}
+    sentences, tail = prose.take(rng, length - _OWN_TOKENS), ""
+    while prose.count(tail or " ") < _TAIL_TOKENS:
+        tail = sentences.pop() + tail
+    step = len(sentences) / len(codes)
+    for number, (place, code) in reversed(list(enumerate(codes.items()))):
+        needle = _LANGUAGE.code.format(place=place, number=code)
+        sentences.insert(int((number + 0.5) * step), f" {needle}")
+    head = _LANGUAGE.opening + "".join(sentences)
+
+    before, whole = _blocks(client), [{"role": "user", "content": head + tail}]
+    scored = post("/v1/chat/completions", messages=whole, max_tokens=1, prompt_logprobs=0)
+    blocks, entries = _blocks(client) - before, scored["prompt_logprobs"][DENSE_TOKENS:]
+    mean = statistics.fmean(choice["logprob"] for entry in entries for choice in entry.values())
+
+    found = []
+    for number, (place, code) in enumerate(codes.items(), 1):
+        asked = f"{head} ({number}){tail}\n\n{_LANGUAGE.code_question.format(place=place)}"
+        messages = [{"role": "user", "content": asked}]
+        reply = post("/v1/chat/completions", messages=messages, max_tokens=24, temperature=0)
+        usage = reply["usage"]
+        fresh = usage["prompt_tokens"] - usage["prompt_tokens_details"]["cached_tokens"]
+        if not MIN_QUERIES <= fresh <= _CHUNK_TOKENS:
+            raise FarspanError(f"a question came in {fresh} new tokens, so not as one sparse chunk")
+        found.append(code in (reply["choices"][0]["message"]["content"] or "").replace(",", ""))
+    density = blocks["kept"] / blocks.total() if blocks else 1
+    return Accuracy(scored["usage"]["prompt_tokens"], density, math.exp(-mean), found)
+
+
+def _blocks(client: httpx.Client) -> Counter[str]:
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    samples = (sample for family in families for sample in family.samples)
+    counted = (sample for sample in samples if sample.name == "farspan_sparse_blocks_total")
+    return Counter({sample.labels["state"]: int(sample.value) for sample in counted})
+
+
+if __name__ == "__main__":
+    sys.exit(main())
