@@ -8,7 +8,7 @@ from farspan.cli import ask, bench, compact, pack, plan, serve, usage
 from farspan.errors import FarspanError
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="farspan", description="vLLM for work that is long.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     serve.add_parser(commands)
@@ -22,6 +22,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if others and args.command != "serve":
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     args.vllm_flags = others
+    return args
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parse(argv)
     try:
         args.run(args)
     except FarspanError as error:
