@@ -31,6 +31,8 @@ _TAIL_TOKENS = MIN_QUERIES + 64
 """Each question follows this much that is not cached, or it would be read densely."""
 _OWN_TOKENS = 320
 """The needles, the template, the question and the answer."""
+_CONTINUED: dict[str, object] = {"continue_final_message": True, "add_generation_prompt": False}
+_CONTINUED |= {"max_tokens": 10, "temperature": 0}
 
 
 @dataclass(frozen=True)
@@ -117,8 +119,10 @@ def _measure(client: httpx.Client, length: int, seed: int) -> Accuracy:
     found = []
     for number, (place, code) in enumerate(codes.items(), 1):
         asked = f"{head} ({number}){tail}\n\n{_LANGUAGE.code_question.format(place=place)}"
-        messages = [{"role": "user", "content": asked}]
-        reply = post("/v1/chat/completions", messages=messages, max_tokens=24, temperature=0)
+        # With the answer begun, it is a sparse tile that must find the code's first token.
+        begun = _LANGUAGE.code.partition(" {number}")[0].format(place=place)
+        messages = [{"role": "user", "content": asked}, {"role": "assistant", "content": begun}]
+        reply = post("/v1/chat/completions", messages=messages, **_CONTINUED)
         usage = reply["usage"]
         fresh = usage["prompt_tokens"] - usage["prompt_tokens_details"]["cached_tokens"]
         if not MIN_QUERIES <= fresh <= _CHUNK_TOKENS:

@@ -87,10 +87,6 @@ class Metrics:
             ["path", "proof"],
             multiprocess_mode="mostrecent",
         )
-        self._shared = Counter(
-            "farspan_shared_prefix_reads",
-            "Requests whose prefix was read with others', summed over steps and workers.",
-        )
         self._sparse_blocks = Counter(
             "farspan_sparse_blocks",
             "Blocks of keys that the long chunks of sparse prefill kept and dropped.",
@@ -118,8 +114,7 @@ class Metrics:
     def attention_path(self, path: str, proof: str) -> None:
         self._attention_path.labels(path, proof).set(1)
 
-    def attention_work(self, counts: Mapping[str, int]) -> None:
-        self._shared.inc(counts.get("shared", 0))
+    def sparse_blocks(self, counts: Mapping[str, int]) -> None:
         for state in ("kept", "dropped"):
             self._sparse_blocks.labels(state).inc(counts.get(state, 0))
 

@@ -125,14 +125,12 @@ def make_rig(folder: Path, head_size=64, kernels="exact", drafts=None, **layer_o
 def decode_step(folder: Path) -> None:
     from vllm.v1.worker.workspace import lock_workspace
 
-    from farspan.engine.attention.paths import drain
-
     rig, batch = make_rig(folder), make_batch(SHARED, dtype=torch.float16, layout="BHNC")
     rig.forward(batch, None)  # vLLM measures memory, and then lets no workspace grow
     lock_workspace()
 
     assert rig.check(batch) == [[0, 20, 0, 0]]
-    assert drain() == {"shared": 3} and not any(drain().values())
+    assert rig.builder.count_shared() == 3
     assert rig.build(batch).seq_lens.equal(batch.lengths)  # for the layers that are not covered
     assert not rig.builder.supports_update_block_table
 

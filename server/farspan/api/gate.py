@@ -31,7 +31,7 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         state = scope["app"].state
         if scope["type"] == "lifespan":
-            if not hasattr(state, "farspan_kv_pool"):
+            if not hasattr(state, "farspan_counts"):
                 # vLLM only logs a plugin that fails to load, and would serve on without it.
                 await receive()
                 reason = "farspan's endpoint plugin did not load: see the error above"
@@ -60,8 +60,9 @@ class Gate:
             await refusal(error, scope)(scope, receive, send)
         else:
             if get_route_path(scope).startswith("/metrics"):
-                await state.farspan_kv_pool.refresh()
-            await within_budget(self._app, now, scope, receive, _reporting(send, now))
+                await state.farspan_counts.refresh()
+            send = _reporting(send, now, self._settings.kernels == "sparse")
+            await within_budget(self._app, now, scope, receive, send)
         finally:
             exchange.current.reset(token)
             while now.afterwards:
@@ -90,10 +91,13 @@ class Gate:
         return replay
 
 
-def _reporting(send: Send, now: Exchange) -> Send:
+def _reporting(send: Send, now: Exchange, approximates: bool) -> Send:
     async def report(message: Message) -> None:
-        if message["type"] == "http.response.start" and now.report:
-            MutableHeaders(scope=message)[HEADER] = now.report.header
+        if message["type"] == "http.response.start":
+            if now.report:
+                MutableHeaders(scope=message)[HEADER] = now.report.header
+            if approximates:
+                MutableHeaders(scope=message)["x-farspan-attention"] = "sparse"
         await send(message)
 
     return report

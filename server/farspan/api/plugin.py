@@ -13,8 +13,8 @@ from farspan.api.refusals import refusal
 from farspan.api.services import Services
 from farspan.engine import seam, taps
 from farspan.engine.attention import start as attention
-from farspan.engine.kv_pool import KvPool
 from farspan.engine.metering import Meter
+from farspan.engine.scraping import EngineCounts
 from farspan.errors import RequestError
 from farspan.metrics import Metrics
 from farspan.settings import Settings
@@ -37,7 +37,7 @@ class FarspanPlugin:
 
     async def init_state(self, engine_client: Any, state: State, args: Namespace) -> None:
         settings, metrics = Settings(), Metrics()
-        count_attention = await attention.attach(engine_client, settings, metrics)
+        sparse = await attention.attach(engine_client, settings, metrics) == "sparse"
         await planning.attach(state, engine_client)
         seam.attach(state, engine_client, settings, metrics)
         state.farspan_services = Services.start(state, settings)
@@ -46,5 +46,5 @@ class FarspanPlugin:
         state.farspan_access = Access(settings.keys, args.api_key or [envs.VLLM_API_KEY])
         state.farspan_meter = Meter(engine_client, settings, metrics)
         taps.check_and_time(engine_client, metrics)
-        state.farspan_kv_pool = KvPool(engine_client, metrics, count_attention)
+        state.farspan_counts = EngineCounts(engine_client, metrics, sparse=sparse)
         await retention.attach(state, engine_client, metrics)

@@ -14,7 +14,7 @@ from farspan.settings import Settings
 from farspan_kernels.sparse_prefill.chunks import MAX_DENSITY, Chunk, long_chunks
 
 tally: Counter[str] = Counter()
-"""`shared` requests of each step, and `kept` and `dropped` blocks, until they are drained."""
+"""The `kept` and `dropped` blocks of sparse prefill, until they are drained."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,9 @@ class PathBuilder:
     def build_for(self, paths: Paths, common: CommonAttentionMetadata) -> Any:
         raise NotImplementedError
 
-    def drain(self) -> None:
-        """Add to the tally what was counted on the device."""
+    def count_shared(self) -> int:
+        """The requests that shared a prefix, summed over all steps. It may wait for the device."""
+        raise NotImplementedError
 
 
 def attend_sparsely(
@@ -87,11 +88,13 @@ def attend_sparsely(
 
 
 def drain(_worker: Any = None) -> dict[str, int]:
-    for builder in PathBuilder.active:
-        builder.drain()
     counts = dict(tally)
     tally.clear()
     return counts
+
+
+def count_shared(_worker: Any = None) -> int:
+    return sum(builder.count_shared() for builder in PathBuilder.active if builder.paths.share)
 
 
 def running(_worker: Any = None) -> list[str]:

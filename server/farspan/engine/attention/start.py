@@ -1,7 +1,6 @@
 """Proves the attention path before the server listens, and then reports on it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from farspan.engine import taps
@@ -15,10 +14,8 @@ from farspan.settings import Settings
 _PROOF_SECONDS = 900
 
 
-async def attach(
-    engine: Any, settings: Settings, metrics: Metrics
-) -> Callable[[], Awaitable[None]]:
-    """Returns what refreshes the counts. Raises `ProofFailed`, on which `launch` starts again."""
+async def attach(engine: Any, settings: Settings, metrics: Metrics) -> str:
+    """Returns the path that runs. Raises `ProofFailed`, on which `launch` starts again."""
     workers = Workers(engine)
     running = await workers.running()
     path = "sparse" if "sparse" in running else "exact" if running else "stock"
@@ -32,25 +29,17 @@ async def attach(
         if running:
             logger.info("Attention passed its start-up proof.")
 
-    metrics.attention_path(path, "failed" if settings.fallback else _proof(settings, running))
+    proven = "passed" if settings.verdict and running else "none"
+    metrics.attention_path(path, "failed" if settings.fallback else proven)
     if path == "sparse":
         taps.salt_all(engine, f"sparse {settings.sparse_threshold}")
+        await workers.drain_blocks()  # warm-up and the proof are no traffic
         logger.warning("Attention: sparse. Long prompts are read APPROXIMATELY.")
     elif path == settings.kernels:
         logger.info("Attention: %s.", path)
     else:
         logger.warning("Attention: %s, as %s covers no layer here.", path, settings.kernels)
-
-    async def refresh() -> None:
-        if running:
-            metrics.attention_work(await workers.drain())
-
-    await workers.drain()  # warm-up and the proof are no traffic
-    return refresh
-
-
-def _proof(settings: Settings, running: set[str]) -> str:
-    return "passed" if settings.verdict and running else "none"
+    return path
 
 
 async def _fault(engine: Any, workers: Workers, running: set[str]) -> str | None:

@@ -6,7 +6,12 @@ from typing import Any
 from farspan.engine.attention import paths
 from farspan.engine.proof.kernels import compare_kernels
 
-_QUESTIONS = {"running": paths.running, "drain": paths.drain, "compare": compare_kernels}
+_QUESTIONS = {
+    "running": paths.running,
+    "blocks": paths.drain,
+    "shared": paths.count_shared,
+    "compare": compare_kernels,
+}
 
 
 def relay(core: Any, question: str) -> list[Any]:
@@ -22,8 +27,11 @@ class Workers:
         """`exact`, `sparse`, both or neither: vLLM may have picked another backend."""
         return set().union(*await self._ask("running"))
 
-    async def drain(self) -> Counter[str]:
-        return sum(map(Counter, await self._ask("drain")), Counter())
+    async def drain_blocks(self) -> Counter[str]:
+        return sum(map(Counter, await self._ask("blocks")), Counter())
+
+    async def count_shared(self) -> int:
+        return int(sum(await self._ask("shared")))
 
     async def kernel_faults(self) -> list[str]:
         return [fault for faults in await self._ask("compare") for fault in faults]

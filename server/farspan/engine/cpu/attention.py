@@ -18,7 +18,7 @@ from vllm.v1.attention.backend import (
 from vllm.v1.kv_cache_interface import AttentionSpec
 from vllm.v1.kv_cache_layout import KVCacheLayout
 
-from farspan.engine.attention.paths import PathBuilder, Paths, attend_sparsely, tally
+from farspan.engine.attention.paths import PathBuilder, Paths, attend_sparsely
 from farspan.engine.cpu.support import refuse
 from farspan_kernels.shared_decode.torch_attention import paged_attention
 from farspan_kernels.shared_decode.torch_plan import Plan, plan_attention
@@ -87,6 +87,7 @@ class StepBuilder(AttentionMetadataBuilder[Step], PathBuilder):
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
         layer = vllm_config.compilation_config.static_forward_context[layer_names[0]]
         self.group_size: int = layer.num_heads // kv_cache_spec.num_kv_heads
+        self._shared = 0
         self.activate(Paths.of(vllm_config), layer)
 
     def build(
@@ -109,8 +110,11 @@ class StepBuilder(AttentionMetadataBuilder[Step], PathBuilder):
             lengths[row] = 0
         queries = common.query_start_loc_cpu.diff().tolist()
         plan = planned(common.block_table_tensor, lengths, queries)
-        tally.update(shared=plan.sharers)
+        self._shared += plan.sharers
         return Step(plan, chunks, paths.threshold or 0)
+
+    def count_shared(self) -> int:
+        return self._shared
 
 
 class TorchAttention(AttentionImpl[Step]):

@@ -28,7 +28,7 @@ from vllm.v1.attention.backends.flash_attn import (
 from vllm.v1.kv_cache_interface import AttentionSpec, KVCacheSpec
 from vllm.v1.worker.workspace import current_workspace_manager
 
-from farspan.engine.attention.paths import PathBuilder, Paths, attend_sparsely, tally
+from farspan.engine.attention.paths import PathBuilder, Paths, attend_sparsely
 from farspan_kernels.launch import DTYPES, HEAD_SIZES
 from farspan_kernels.shared_decode.work_list import (
     MAX_TILE_ROWS,
@@ -145,10 +145,8 @@ class SharedPrefixBuilder(FlashAttentionMetadataBuilder, PathBuilder):
         whole = vars(replace(rest, seq_lens=common.seq_lens, scheduler_metadata=None))
         return Step(**whole, rest=rest, work=work, chunks=chunks, threshold=paths.threshold or 0)
 
-    def drain(self) -> None:
-        if self.paths.share:
-            tally.update(shared=int(self.work.taken))
-            self.work.taken.zero_()
+    def count_shared(self) -> int:
+        return int(self.work.taken)
 
     def _may_share(self, common: CommonAttentionMetadata) -> bool:
         """For a step that a graph may replay, this depends only on the graph's own sizes."""

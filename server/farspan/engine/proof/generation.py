@@ -50,10 +50,9 @@ async def compare_generations(engine: Any, workers: "Workers") -> str | None:
     rank = 0 if len(engine.engine_core.core_engines) > 1 else None
     salt = uuid.uuid4().hex
     await answer(prefix, salt, 1)
-    await workers.drain()
+    before = await workers.count_shared()
     together = await asyncio.gather(*(answer(prompt, salt) for prompt in prompts))
-    # Another API server may drain the count in the midst of its own proof.
-    if not (await workers.drain())["shared"] and engine.client_count == 1:
+    if await workers.count_shared() == before:
         return f"{_REQUESTS} requests on one prefix of {length} tokens never shared it"
     apart = await asyncio.gather(*(answer(prompt, uuid.uuid4().hex) for prompt in prompts))
     return fault_between(together, apart)

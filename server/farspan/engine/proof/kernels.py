@@ -1,13 +1,13 @@
 """In a worker: each path against stock attention, through the backend, on a layer's own shapes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from vllm.v1.attention.backend import CommonAttentionMetadata
 
-from farspan.engine.attention.paths import PathBuilder, Paths, drain
+from farspan.engine.attention.paths import PathBuilder, Paths, tally
 from farspan_kernels.sparse_prefill.chunks import BLOCK, DENSE_TOKENS, MIN_QUERIES
 
 _SHARED_TOKENS = 2048
@@ -36,7 +36,7 @@ def _decode_fault(builder: PathBuilder) -> str | None:
     whole = run * page_size
     lengths = [2 * whole + 37, 2 * whole + 300, whole + 70, whole + 5][: len(runs)]
     batch = _Batch(builder, table, lengths, [builder.max_queries] * len(runs))
-    return batch.fault(Paths(share=True), "shared-prefix decode", "shared")
+    return batch.fault(Paths(share=True), "shared-prefix decode", builder.count_shared)
 
 
 def _sparse_fault(builder: PathBuilder) -> str | None:
@@ -50,7 +50,7 @@ def _sparse_fault(builder: PathBuilder) -> str | None:
     batch.cache[pages[position // page_size], :, position % page_size] = tokens
     # Queries that are alike within a tile want the same few blocks.
     batch.query.lerp_(batch.query[::BLOCK].repeat_interleave(BLOCK, dim=0), 0.95)
-    return batch.fault(Paths(threshold=0.3), "sparse prefill", "dropped")
+    return batch.fault(Paths(threshold=0.3), "sparse prefill", lambda: tally["dropped"])
 
 
 class _Batch:
@@ -86,11 +86,10 @@ class _Batch:
             slot_mapping=torch.full((sum(queries),), -1, device=real.device),
         )
 
-    def fault(self, paths: Paths, name: str, counted: str) -> str | None:
-        stock = self._attend(Paths())
-        drain()
+    def fault(self, paths: Paths, name: str, count_work: Callable[[], int]) -> str | None:
+        stock, before = self._attend(Paths()), count_work()
         error = float((self._attend(paths) - stock).abs().max())
-        if not drain().get(counted):
+        if count_work() == before:
             return f"{name} did not run on a batch that was made for it"
         # Outputs reach about 4, and each side rounds its weights and its result.
         limit = max(12 * torch.finfo(self.query.dtype).eps, 1e-3)
