@@ -35,6 +35,13 @@ def test_the_quick_preset_warms_up_and_counts_refused_turns(bench, scripted):
     assert f"{ran['failed']} failed" in ran["page"]
 
 
+def test_a_server_with_no_tool_parser_is_told_to_call_none(bench, scripted):
+    scripted.fault = lambda body, size: "refuse" * (body.get("tool_choice") != "none")
+    flags = "--turns", "2", "--pause", "0", "--tokenizer", MODEL
+    assert bench("replay", "--url", scripted.url, *flags)["failed"] == 0
+    assert scripted.requests[-1]["tools"]
+
+
 def test_both_protocols_count_the_same_on_the_counting_engine():
     port = free_port()
     upstream, sizes = Upstream(OfflineCounter(MODEL)), []

@@ -40,7 +40,7 @@ def summarise(trials: Sequence[Trial], window: int, notes: list[str], report: Re
             report.figures[f"accuracy {side}"] = Figure(_accuracy(found), "%", more_is_better=True)
     notes = [*notes, *report.failures(trial.reply.error for trial in trials)]
     if cut := sum(not trial.correct and trial.reply.finish == "length" for trial in trials):
-        notes.append(f"{cut:,} wrong answers were cut short. A reasoning model needs --max-tokens.")
+        notes.append(f"{cut:,} wrong answers reached --max-tokens. A reasoning model needs more.")
     maps = (partial(_heat_map, [t for t in trials if t.task == kind], window) for kind in kinds)
     report.add(Section("Needles found", rows, [*maps, partial(_curve, sides)], notes))
 

@@ -40,11 +40,13 @@ def run(options: Options) -> Report:
     language = options.language or language_of(text)
     depths = sorted({*options.depths}) or range(0, 101, 50 if options.quick else 25)
     repeats = options.trials or (1 if options.quick else 2)
-    max_tokens = options.max_tokens or (24 if options.quick else 64)
     with reach(options) as endpoint:
         window = endpoint.window
         lengths = sorted({*options.lengths}) or _lengths(window, options.quick)
         sizes = sizing.warm_up(endpoint, text, named_tokenizer=bool(options.tokenizer))
+        # Models restate the question, which in Korean can take a hundred tokens.
+        restated = round(sizes.prose.count(LANGUAGES[language].locker_question))
+        max_tokens = options.max_tokens or max(restated, 24 if options.quick else 64)
         notes = sizes.notes + [f"The prose is {prose.CREDIT}."] * (not options.text)
         if sizes.prose.is_shorter_than(lengths[-1]):
             notes.append("The prose repeats in the longest haystacks: give more with --text.")

@@ -36,7 +36,7 @@ class EngineMeter:
             uncached = now["vllm:prompt_tokens_total"] - now["vllm:prompt_tokens_cached_total"]
             turn.background = now["farspan_background_tokens_total"]
             turn.waited = uncached + now["vllm:generation_tokens_total"] - turn.background
-            turn.waited -= not turn.error  # its own first token
+            turn.waited = 0 if turn.error else turn.waited - 1  # less its own first token
             turn.summary_tokens = now["farspan_summary_prompt_tokens_total"]
             turn.summary_cached = now["farspan_summary_cached_tokens_total"]
 

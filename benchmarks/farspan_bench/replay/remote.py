@@ -3,14 +3,14 @@
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self
 
 import httpx
 
 from farspan.compaction.messages import Wire, text_of
 from farspan_bench import dialects
-from farspan_bench.replay.transcripts import Transcript
+from farspan_bench.replay.transcripts import READ_TOOL, Transcript
 from farspan_bench.replay.turns import SUMMARY_TOKENS, Played, Turn
 
 _BETA = {"anthropic-version": "2023-06-01", "anthropic-beta": "compact-2026-01-12"}
@@ -34,17 +34,22 @@ class Remote:
     model: str
     threshold: int | None
     meter: Meter
+    forbids_calls: bool = False
+    """Without a tool parser, vLLM takes tools only if the model may not call them."""
 
     @property
     def _protocol(self) -> str:
         return {"compact": "responses", "summary": "chat"}.get(self.style, self.style)
 
-    def warm_up(self) -> None:
-        """A server's first request is its slowest. One that fails shows again in the turns."""
-        history = dialects.items(self._protocol, [{"role": "user", "content": "Hello."}])
-        body = dialects.request(self._protocol, self.model, history)
-        with suppress(httpx.HTTPError):
-            self._post(dialects.PATHS[self._protocol], body)
+    def warmed_up(self) -> Self:
+        """As this server will have it. If it refuses both ways, the turns show why."""
+        greeting = Transcript("", [{"role": "user", "content": "Hello."}], [READ_TOOL])
+        history = dialects.items(self._protocol, greeting.messages)
+        for remote in (self, replace(self, forbids_calls=True)):
+            with suppress(httpx.HTTPError):
+                self._post(dialects.PATHS[self._protocol], remote._body(history, greeting))
+                return remote
+        return self
 
     def play(self, transcript: Transcript) -> Iterator[Played]:
         messages = transcript.messages
@@ -84,6 +89,8 @@ class Remote:
 
     def _body(self, history: list[Wire], transcript: Transcript) -> dialects.Request:
         body = dialects.request(self._protocol, self.model, history, transcript.tools)
+        if self.forbids_calls and transcript.tools:
+            body["tool_choice"] = {"type": "none"} if self._protocol == "messages" else "none"
         trigger = {"type": "input_tokens", "value": self.threshold}
         asks: dict[str, Any] = {
             "chat": {"farspan": {"threshold": self.threshold}},

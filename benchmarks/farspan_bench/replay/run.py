@@ -86,8 +86,7 @@ def _on_engine(options: Options, stack: contextlib.ExitStack) -> tuple[dict[str,
     }
     for style, url in ((options.style, str(options.url)), *options.gateways):
         own = _reached(url, served.name, stack)
-        remote = Remote(style, own, served.name, options.threshold, meter)
-        remote.warm_up()
+        remote = Remote(style, own, served.name, options.threshold, meter).warmed_up()
         players[f"{style} {own.base_url.netloc.decode()}"] = partial(_uncached, remote.play)
     return players, options.window or served.window or counter.window()
 

@@ -15,6 +15,7 @@ _READ = {
     "description": "Read a file.",
     "parameters": {"type": "object", "properties": {"path": {"type": "string"}}},
 }
+READ_TOOL: Wire = {"type": "function", "function": _READ}
 _RULES = (
     "Never push to the branch release-{n}.",
     "앞으로 모든 커밋 메시지에 티켓 번호 {n}을 꼭 넣어 주세요.",
@@ -54,7 +55,7 @@ def seeded(seed: int, tokens: int) -> Transcript:
     for number, rule in enumerate(rules):
         spoken[(number + 1) * len(spoken) // (4 * len(rules))]["content"] += f" {rule}"
     messages.append({"role": "assistant", "content": "The review is done."})
-    return Transcript(f"seed {seed}", messages, [{"type": "function", "function": _READ}], rules)
+    return Transcript(f"seed {seed}", messages, [READ_TOOL], rules)
 
 
 def read(path: Path) -> list[Transcript]:

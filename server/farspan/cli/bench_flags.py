@@ -100,7 +100,7 @@ def _sweep(parser: ArgumentParser, lengths: str) -> None:
     option = parser.add_argument
     option("--lengths", nargs="+", type=_tokens, metavar="TOKENS", help=lengths)
     option("--trials", type=positive, metavar="N", help="of each case")
-    option("--max-tokens", type=positive, metavar="N", help="of an answer (default: 64)")
+    option("--max-tokens", type=positive, metavar="N", help="of an answer")
 
 
 def _text(parser: ArgumentParser) -> None:
