@@ -19,7 +19,8 @@ def bench(server, tmp_path, monkeypatch):
 
 def test_needle_is_answered_within_the_window_and_past_it(bench):
     flags = "--tasks", "single", "--depths", "100", "--trials", "1", "--max-tokens", "16"
-    within, past = bench("needle", *flags, "--lengths", "256", "2500")
+    # The longer one ends under the soft mark, so it leaves no summary for other tests to wait on.
+    within, past = bench("needle", *flags, "--lengths", "256", "2300")
     assert within["correct"] and 200 < within["reply"]["prompt_tokens"] <= 240
     assert past["reply"]["compacted"] and not within["reply"]["compacted"]
 

@@ -22,7 +22,8 @@ from farspan_bench.report import Report, Section
 from farspan_bench.server import serving
 from farspan_bench.ttft import run as ttft
 
-_BENCHMARKS = {"ttft": ttft, "load": load, "needle": needle, "replay": replay}
+_BENCHMARKS = {"ttft": ttft, "load": load, "replay": replay, "needle": needle}
+"""In the order that they run. Needles leave work in the background, which would slow the others."""
 _READING = (
     "A gain above 1 means that farspan is better. Each figure is from one run, so small gains are "
     "noise. Latencies are of the requests that were answered. Each server's own reports are in "
@@ -72,7 +73,8 @@ class _Comparison:
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._reports: dict[str, dict[str, Report]] = {name: {} for name in options.benchmarks}
+        names = (name for name in _BENCHMARKS if name in options.benchmarks)
+        self._reports: dict[str, dict[str, Report]] = {name: {} for name in names}
         self._window: int | None = None
         """The first server's, so that all get the same lengths."""
         self.faults: list[str] = []
