@@ -1,7 +1,5 @@
 """Writes a benchmark's `results.json` and its self-contained `report.html`."""
 
-import base64
-import io
 import json
 import re
 import sys
@@ -21,6 +19,7 @@ from rich.text import Text
 
 from farspan.errors import FarspanError
 from farspan_bench import machine
+from farspan_bench.plots import drawn
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -132,7 +131,7 @@ class Report:
         figures = {name: asdict(figure) for name, figure in self.figures.items()}
         results |= {"failed": self.failed, "figures": figures, **self.extras}
         self._save("results.json", json.dumps(results | {"results": self.results}, default=str))
-        sections = [(section, list(map(_drawn, section.plots))) for section in self.sections]
+        sections = [(section, list(map(drawn, section.plots))) for section in self.sections]
         title = f"farspan bench {self.name}"
         self._save(
             "report.html",
@@ -144,12 +143,3 @@ class Report:
             (self.folder / name).write_text(text, "utf-8", "replace")
         except OSError as error:
             raise FarspanError(f"cannot write {self.folder / name}: {error.strerror}") from None
-
-
-def _drawn(plot: Callable[["Axes"], None]) -> str:
-    from matplotlib.figure import Figure as Canvas
-
-    figure, image = Canvas((8, 3.6), layout="constrained"), io.BytesIO()
-    plot(figure.subplots())
-    figure.savefig(image, format="png", dpi=110)
-    return base64.b64encode(image.getvalue()).decode()

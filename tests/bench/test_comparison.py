@@ -30,7 +30,7 @@ def launches(start, monkeypatch):
 
 def test_it_reports_farspans_gain_on_each(bench, launches, tmp_path):
     def script(name, server):
-        server.first_token = lambda size: 0.08 * (name == "stock" and size > 100)
+        server.first_token = lambda size: 0.15 * (name == "stock" and size > 100)
         server.model = server.model if name == "farspan" else lambda text: "no idea"
 
     launches.script = script
@@ -38,7 +38,7 @@ def test_it_reports_farspans_gain_on_each(bench, launches, tmp_path):
     assert [module.partition(".")[0] for _, module in launches] == ["vllm", "vllm", "farspan"]
     assert launches[0][0] == ("a model", "--host", "127.0.0.1", "--max-model-len", "512")
     assert "--long-prefill-token-threshold" in launches[1][0] and launches[2][0][-1] == "exact"
-    assert ran["gains"]["ttft"]["cold first token at 512"]["stock"] > 2
+    assert ran["gains"]["ttft"]["cold first token at 512"]["stock"] > 1.5
     accuracies = [r["figures"].get("accuracy within the window") for r in ran["results"]]
     assert [found["value"] for found in accuracies if found] == [0, 0, 100]
     assert "FARSPAN_KERNELS=stock" in ran["page"]

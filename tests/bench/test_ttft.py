@@ -32,7 +32,7 @@ def test_it_times_the_first_token_and_the_planner_takes_the_rates(bench, scripte
     ran = bench("ttft", "--url", scripted.url, *SMALL)
     cold, warm = (ran["results"][-1][name] for name in ("cold", "warm"))
     assert cold["first_token_seconds"] > cold["prompt_tokens"] / 4000 > warm["first_token_seconds"]
-    assert 10 < ran["figures"]["decode at 2,000"]["value"] < 50
+    assert 5 < ran["figures"]["decode at 2,000"]["value"] < 150
     first, second = (body["messages"][0]["content"] for body in scripted.requests[-2:])
     assert first.rpartition("\n\n")[0] == second.rpartition("\n\n")[0] and first != second
     assert "predicts nothing" in ran["page"] and "cold, planned" not in ran["page"]

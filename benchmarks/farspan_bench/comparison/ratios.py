@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from farspan.planning.quantities import duration, figure
+from farspan_bench.plots import legend_above, log_scale
 from farspan_bench.report import Figure, Report, Section
 
 if TYPE_CHECKING:
@@ -34,9 +35,9 @@ def section(title: str, reports: Mapping[str, Report]) -> Section:
     for name in dict.fromkeys(name for report in reports.values() for name in report.figures):
         values = {server: _shown(report.figures.get(name)) for server, report in reports.items()}
         own = {server: f"{gain:.2f}x" for server, gain in ratios.get(name, {}).items()}
-        rows.append({"": name, **values, **{f"gain on {s}": own.get(s, "-") for s in others}})
+        rows.append({"": name, **values, **{f"gain over {s}": own.get(s, "-") for s in others}})
     failed = {server: f"{report.failed:,}" for server, report in reports.items()}
-    rows.append({"": "failed requests", **failed, **{f"gain on {s}": "" for s in others}})
+    rows.append({"": "failed requests", **failed, **{f"gain over {s}": "" for s in others}})
     names, step = list(ratios), _ROWS_IN_A_PLOT
     parts = ({n: ratios[n] for n in names[at : at + step]} for at in range(0, len(names), step))
     return Section(title, rows, [partial(_plot, part, others) for part in parts])
@@ -53,13 +54,12 @@ def _shown(found: Figure | None) -> str:
 def _plot(ratios: Gains, others: list[str], axes: "Axes") -> None:
     for server, marker in zip(others, "ox", strict=False):
         found = {y: own[server] for y, own in enumerate(ratios.values()) if server in own}
-        axes.plot(list(found.values()), list(found), marker, label=f"on {server}")
+        axes.plot(list(found.values()), list(found), marker, label=f"over {server}")
     axes.axvline(1, color="0.5")
     axes.set_yticks(range(len(ratios)), list(ratios), fontsize=8, parse_math=False)
     axes.set(xlabel="farspan's gain (above 1 is better)", ylim=(len(ratios) - 0.5, -0.5))
-    axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter("{x:g}x")
+    log_scale(axes, "x")
     axes.update_datalim([(0.5, 0), (2, 0)])  # so that noise looks small
     axes.autoscale(axis="x")
     axes.grid(axis="y", color="0.92")
-    axes.legend()
+    legend_above(axes)

@@ -8,6 +8,7 @@ import numpy
 
 from farspan.planning.quantities import duration, figure
 from farspan_bench.load.generator import Outcome, Sent
+from farspan_bench.plots import legend_above, log_scale
 from farspan_bench.report import Figure, Report, Section
 
 if TYPE_CHECKING:
@@ -56,9 +57,9 @@ def _latencies(good: Sequence[Sent]) -> dict[str, list[float]]:
 def _distributions(latencies: dict[str, list[float]], axes: "Axes") -> None:
     for label, seconds in latencies.items():
         axes.ecdf(seconds, label=label)
-    axes.set(xlabel="seconds", ylabel="share that took no longer", xscale="log")
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.legend()
+    axes.set(xlabel="seconds", ylabel="share that took no longer")
+    log_scale(axes, "x")
+    legend_above(axes)
 
 
 def _timeline(requests: Sequence[Sent], axes: "Axes") -> None:
@@ -73,4 +74,4 @@ def _timeline(requests: Sequence[Sent], axes: "Axes") -> None:
         axes.plot(list(failed.values()), list(failed), "x", color="red", label="failed")
     axes.set(xlabel="seconds from the start", ylabel="request")
     axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    axes.legend()
+    legend_above(axes)

@@ -11,6 +11,7 @@ from farspan.planning.fitting import Measured
 from farspan.planning.quantities import duration, figure
 from farspan.planning.timing import Timing
 from farspan_bench.chat import Reply
+from farspan_bench.plots import legend_above, log_scale
 from farspan_bench.report import Figure, Report, Section
 from farspan_bench.ttft.prediction import Planner
 
@@ -151,8 +152,8 @@ def _plot(
     axes.set_xticks(tokens, [f"{count:,}" for count in tokens])
     axes.set_xticks([], minor=True)
     if speeds[0].unit == "s":
-        axes.set(ylabel="first token, s", yscale="log")
-        axes.yaxis.set_major_formatter("{x:g}")
+        axes.set(ylabel="first token, s")
+        log_scale(axes, "y")
     else:
-        axes.set(ylabel="decode, tokens/s", ylim=(0, None))
-    axes.legend()
+        axes.set(ylabel="decode, tokens/s", ylim=(0, 1.1 * axes.get_ylim()[1]))
+    legend_above(axes)
