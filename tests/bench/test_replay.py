@@ -30,7 +30,7 @@ def test_the_quick_preset_warms_up_and_counts_refused_turns(bench, scripted):
     scripted.window = 1000
     ran = bench("replay", "--url", scripted.url, "--quick", "--pause", "0", "--tokenizer", MODEL)
     errors = [turn["error"] for turn in ran["results"][1]["turns"]]
-    assert len(errors) == len(scripted.requests) - 1 <= 24 and errors[0] is None
+    assert len(errors) == len(scripted.requests) - 1 == 12 and errors[0] is None
     assert ran["failed"] == sum(map(bool, errors)) > 0
     assert f"{ran['failed']} failed" in ran["page"]
 

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 Player = Callable[[Transcript], Iterable[Played]]
 _COUNTING_MODEL = "ibm-granite/granite-4.0-350m"
 _FLOOR = "no limit (the floor)"
-_QUICK_WINDOW, _QUICK_TURNS = 2048, 24
+_QUICK_WINDOW, _QUICK_TURNS = 2048, 12
 
 
 @dataclass(frozen=True)
