@@ -30,9 +30,16 @@ def test_the_quick_preset_warms_up_and_counts_refused_turns(bench, scripted):
     scripted.window = 1000
     ran = bench("replay", "--url", scripted.url, "--quick", "--pause", "0", "--tokenizer", MODEL)
     errors = [turn["error"] for turn in ran["results"][1]["turns"]]
-    assert len(errors) == len(scripted.requests) - 1 <= 24 and errors[0] is None
+    assert len(errors) == len(scripted.requests) - 1 == 12 and errors[0] is None
     assert ran["failed"] == sum(map(bool, errors)) > 0
     assert f"{ran['failed']} failed" in ran["page"]
+
+
+def test_a_server_with_no_tool_parser_is_told_to_call_none(bench, scripted):
+    scripted.fault = lambda body, size: "refuse" * (body.get("tool_choice") != "none")
+    flags = "--turns", "2", "--pause", "0", "--tokenizer", MODEL
+    assert bench("replay", "--url", scripted.url, *flags)["failed"] == 0
+    assert scripted.requests[-1]["tools"]
 
 
 def test_both_protocols_count_the_same_on_the_counting_engine():
