@@ -10,6 +10,7 @@ import httpx
 
 from farspan.connection import Connection
 from farspan.errors import FarspanError
+from farspan_bench import series
 
 _WINDOW_NAMES = "max_model_len", "context_length", "context_window"
 _SECONDS = 30
@@ -45,9 +46,18 @@ class Endpoint:
 
     def setup(self, options: Target, **chosen: Any) -> dict[str, Any]:
         """The options for a report, with what the server and the preset made of them."""
-        told = {"model": self.model, "window": self.window}
+        told: dict[str, Any] = {"model": self.model, "window": self.window}
         told["server version"] = optional(self.server, "/version").get("version")
+        told["attention"] = self.attention()
         return asdict(options) | told | chosen
+
+    def attention(self) -> str | None:
+        """farspan's path, which is stock after a failed proof. Other servers do not say."""
+        with suppress(*series.UNREADABLE, KeyError):
+            for sample in series.samples(self.server.http):
+                if sample.name == "farspan_attention_path":
+                    return "{path} (start-up proof: {proof})".format_map(sample.labels)
+        return None
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """What an explicit compaction computes again, by the engine's counters, and what a chain stores."""
 
 import random
-import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +10,7 @@ import httpx
 from farspan.settings import Settings
 from farspan.store import database
 from farspan.store.responses import Responses, Turn
-from farspan_bench import dialects, workloads
+from farspan_bench import dialects, series, workloads
 from farspan_bench.results import Ratio
 from farspan_bench.server import serving
 
@@ -51,9 +50,8 @@ def _recomputed(client: httpx.Client, model: str) -> Iterator[Ratio]:
 
 def _computed(client: httpx.Client) -> float:
     """Prompt tokens that the engine has looked for in its cache and not found."""
-    series = r"^vllm:prefix_cache_(queries|hits)_total\S* (\S+)"
-    found = re.findall(series, client.get("/metrics").text, re.MULTILINE)
-    return sum(float(value) * (1 if name == "queries" else -1) for name, value in found)
+    totals = series.totals(client)
+    return totals["vllm:prefix_cache_queries_total"] - totals["vllm:prefix_cache_hits_total"]
 
 
 def _stored_bytes(turns: int) -> int:

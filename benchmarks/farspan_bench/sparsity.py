@@ -15,11 +15,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import httpx
-from prometheus_client.parser import text_string_to_metric_families
 
 from farspan.engine.launch import DEFAULT_MODELS, count_gpus
 from farspan.errors import FarspanError
 from farspan.settings import Settings
+from farspan_bench import series
 from farspan_bench.needle.languages import LANGUAGES
 from farspan_bench.prose import Prose, english
 from farspan_bench.server import serving
@@ -133,9 +133,7 @@ def _measure(client: httpx.Client, length: int, seed: int) -> Accuracy:
 
 
 def _blocks(client: httpx.Client) -> Counter[str]:
-    families = text_string_to_metric_families(client.get("/metrics").text)
-    samples = (sample for family in families for sample in family.samples)
-    counted = (sample for sample in samples if sample.name == "farspan_sparse_blocks_total")
+    counted = (s for s in series.samples(client) if s.name == "farspan_sparse_blocks_total")
     return Counter({sample.labels["state"]: int(sample.value) for sample in counted})
 
 

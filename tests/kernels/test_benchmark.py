@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from farspan.cli.main import main
 from farspan_bench.kernels import baselines, clock, decode, prefill
 from farspan_bench.kernels.batches import random_batch
 from farspan_bench.kernels.rows import Row
@@ -99,3 +100,12 @@ def test_a_result_is_wrong_past_twice_the_error_of_fa3():
 
     assert [row(error).is_wrong for error in (0.004, 0.0041, float("nan"))] == [False, True, True]
     assert row(0).cells["target"] == "4x: MISSED"
+
+
+def test_farspan_bench_writes_the_rows_and_a_plot(tmp_path):
+    flags = "--kernels", "shared_decode", "--contexts", "1024", "--requests", "2"
+    assert main(["bench", "kernels", "--out", str(tmp_path), *flags]) == 0
+    saved = json.loads((tmp_path / "results.json").read_text())
+    assert {row["context"] for row in saved["results"]} == {1024, 0}
+    assert saved["setup"]["torch"] and saved["setup"]["ceiling"].endswith("GB/s")
+    assert (tmp_path / "report.html").read_text().count("<img") == 1

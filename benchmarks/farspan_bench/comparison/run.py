@@ -77,6 +77,7 @@ class _Comparison:
         self._reports: dict[str, dict[str, Report]] = {name: {} for name in names}
         self._window: int | None = None
         """The first server's, so that all get the same lengths."""
+        self._attention: dict[str, str] = {}
         self.faults: list[str] = []
 
     def measure(self, server: Contender) -> None:
@@ -90,6 +91,7 @@ class _Comparison:
                 url = stack.enter_context(started).url
                 with reach(Target(url=url, out=folder)) as endpoint:
                     self._window = self._window or endpoint.window
+                    self._attention[server.name] = endpoint.attention() or "stock"
             except FarspanError:
                 self._fault(f"{server.name} did not start: see {folder / 'server.log'}")
                 return
@@ -112,9 +114,13 @@ class _Comparison:
         self.faults.append(text)
 
     def summarise(self, servers: Sequence[Contender], notes: list[str], report: Report) -> None:
-        rows = [{"": server.name, "flags": shlex.join(server.flags)} for server in servers]
+        rows = [
+            {"": s.name, "flags": shlex.join(s.flags), "attention": self._attention.get(s.name, "")}
+            for s in servers
+        ]
         report.add(Section("Servers", rows, notes=[*notes, _READING, *self.faults]))
         report.extras["servers"] = {server.name: server.flags for server in servers}
+        report.extras["attention"] = self._attention
         report.extras["notes"] = [*notes, *self.faults]
         report.extras["gains"] = {name: ratios.gains(own) for name, own in self._reports.items()}
         for name, reports in self._reports.items():

@@ -4,9 +4,9 @@ import time
 from collections import Counter
 
 import httpx
-from prometheus_client.parser import text_string_to_metric_families
 
 from farspan.compaction.messages import Wire
+from farspan_bench import series
 from farspan_bench.replay.turns import Turn
 
 _LONGEST_PAUSE = 600
@@ -41,13 +41,7 @@ class EngineMeter:
             turn.summary_cached = now["farspan_summary_cached_tokens_total"]
 
     def _read(self) -> Counter[str]:
-        totals: Counter[str] = Counter()
         try:
-            text = self._client.get("/metrics").raise_for_status().text
-            for family in text_string_to_metric_families(text):
-                for sample in family.samples:
-                    if sample.name.endswith(("_total", "_jobs")):
-                        totals[sample.name] += int(sample.value)
-        except (httpx.HTTPError, ValueError):
-            totals.clear()
-        return totals
+            return series.totals(self._client)
+        except series.UNREADABLE:
+            return Counter()
