@@ -98,4 +98,4 @@ def test_a_terminal_gets_a_bar(monkeypatch, capsys):
 def test_help_imports_no_benchmark():
     script = "import sys, farspan.cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"farspan_bench", "pydantic", "httpx"} & {*loaded}
+    assert not {"farspan_bench.report", "torch", "pydantic", "httpx"} & {*loaded}
