@@ -109,7 +109,7 @@ class Compactor:
             return False
         checkpoint = result.checkpoint or self._replay.start
         tokens += self._replay.reserved(checkpoint, self._end) - result.report.recalled_tokens
-        limit = self.policy.limit(self._replay.floor(self._end))
+        limit = self._replay.limit(self._end)
         largest = max(len(message.content) for message in history.messages[-_RECENT_MESSAGES:])
         step = largest // CHARS_PER_TOKEN + checkpoint.allowance.per_turn
         if tokens > limit - lead(limit - self._replay.frame, step):

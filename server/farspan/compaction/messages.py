@@ -72,6 +72,11 @@ class Message:
         return reasoning if isinstance(reasoning, str) else ""
 
     @property
+    def answer(self) -> str:
+        """Its text, without the reasoning that an assistant wrote there."""
+        return self.text.rpartition("</think>")[2] if self.role == "assistant" else self.text
+
+    @property
     def media(self) -> list[Wire]:
         return media_of(self.wire)
 

@@ -1,6 +1,7 @@
 """Walks a history from its newest checkpoint, and compacts wherever a request would overflow."""
 
 import secrets
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
@@ -12,6 +13,7 @@ from farspan.compaction.checkpoints import Allowance, Checkpoint
 from farspan.compaction.clear import cleared
 from farspan.compaction.history import History
 from farspan.compaction.messages import Message
+from farspan.compaction.overflow import Overflows
 from farspan.compaction.ruler import Ruler
 from farspan.compaction.stages import Compaction
 
@@ -22,6 +24,7 @@ class Replay:
     ) -> None:
         self.history, self.policy, self.ruler = history, policy, ruler
         self._cache, self._scope = cache, scope
+        self._overflows = Overflows(history, ruler)
         self.frame = ruler.frame(history.head)
         self.memory_budget = max(policy.limit(self.frame) - self.frame, 0) // 4 * policy.remembers
 
@@ -54,42 +57,32 @@ class Replay:
 
     def run(self) -> tuple[Checkpoint, Checkpoint, int]:
         """The checkpoint that was found, the one that serves, and the tokens of its prompt."""
-        history, last = self.history, len(self.history.messages)
         since, found = self._newest()
-        # `tokens` never understates the prompt. It is `base`, a count of the messages before
-        # `counted`, plus rough estimates of the rest. So the template is rendered only where the
-        # limit may have been passed: first on the rest alone, and only then on the whole.
-        checkpoint, seen, counted = found, found.end, found.end
-        tokens = base = found.tokens
-        reserved = self.reserved(found, seen)
-        for stop in history.stops(since):
-            if stop <= seen:
-                continue
-            tokens += self.ruler.messages(history.messages[seen:stop])
-            reserved += recall.grant(history, checkpoint.allowance, seen, stop)
-            seen, limit = stop, self.policy.limit(self.floor(stop))
-            if stop < last:
-                if tokens + reserved <= limit or self.is_hopeless(stop):
-                    continue
-                tokens = base = base + self.ruler.stretch(history.messages[counted:stop])
-                counted = stop
-                if tokens + reserved <= limit:
-                    continue
-            tokens = self._count(checkpoint, stop)
-            if tokens + reserved > limit:
-                ready = self.prepared(found) if checkpoint is found else None
-                seen = max(stop, ready.end) if ready else stop
-                checkpoint = self._successor(checkpoint, ready, seen, tokens, limit)
-                tokens, reserved = self._count(checkpoint, seen), self.reserved(checkpoint, seen)
-            base, counted = tokens, seen
-        return found, checkpoint, tokens if since < last else self._count(checkpoint, last)
+        checkpoint = found
+        while (
+            stop := self._overflows.first(checkpoint, self._rooms(checkpoint, since))
+        ) is not None:
+            ready = self.prepared(found) if checkpoint is found else None
+            since = max(stop, ready.end) if ready else stop
+            checkpoint = self._successor(checkpoint, ready, since, self.limit(stop))
+        return found, checkpoint, self._overflows.count(checkpoint, len(self.history.messages))
+
+    def _rooms(self, checkpoint: Checkpoint, since: int) -> Iterator[tuple[int, int]]:
+        """Each request past `since` that could be answered, with the tokens that it may take."""
+        seen, last = checkpoint.end, len(self.history.messages)
+        reserved = self.reserved(checkpoint, seen)
+        for stop in self.history.stops(max(since, seen)):
+            reserved += recall.grant(self.history, checkpoint.allowance, seen, stop)
+            seen, floor = stop, self.floor(stop)
+            if stop == last or not self._is_hopeless(stop, floor):
+                yield stop, self.policy.limit(floor) - reserved
 
     def _successor(
-        self, checkpoint: Checkpoint, ready: Checkpoint | None, end: int, tokens: int, limit: int
+        self, checkpoint: Checkpoint, ready: Checkpoint | None, end: int, limit: int
     ) -> Checkpoint:
         """The one that was prepared, if it leaves room. It serves from `end` on."""
-        if ready:
-            checkpoint, tokens = ready, self._count(ready, end)
+        checkpoint = ready or checkpoint
+        tokens = self._overflows.count(checkpoint, end)
         if not ready or tokens + self.reserved(ready, end) > headroom(limit):
             checkpoint = self.compacted(self.draft(checkpoint, end, tokens))
         return self._cache.add(self.digests[end], checkpoint)
@@ -137,14 +130,10 @@ class Replay:
         return replace(made, allowance=self._allowance(made), name=secrets.token_bytes(16))
 
     def _allowance(self, checkpoint: Checkpoint) -> Allowance:
-        limit = self.policy.limit(self.floor(checkpoint.end))
-        return recall.allowance(self.history, checkpoint, self.policy, limit)
+        return recall.allowance(self.history, checkpoint, self.policy, self.limit(checkpoint.end))
 
-    def _count(self, checkpoint: Checkpoint, end: int) -> int:
-        if end == checkpoint.end:
-            return checkpoint.tokens
-        newer = self.history.messages[checkpoint.end : end]
-        return self.ruler.prompt(checkpoint.prompt(self.history.head, newer))
+    def limit(self, end: int) -> int:
+        return self.policy.limit(self.floor(end))
 
     def floor(self, end: int) -> int:
         """Tokens that compaction may not touch, in a request that ends at `end`."""
@@ -152,8 +141,11 @@ class Replay:
 
     def is_hopeless(self, end: int) -> bool:
         """A request that ended here was refused, so it left no checkpoint."""
+        return self._is_hopeless(end, self.floor(end))
+
+    def _is_hopeless(self, end: int, floor: int) -> bool:
         stubs = self._cleared_sizes[end] if self.policy.strategy == "clear" else 0
-        return max(self.floor(end), stubs) > self.policy.window + self.policy.window // 8
+        return max(floor, stubs) > self.policy.window + self.policy.window // 8
 
     @cached_property
     def _cleared_sizes(self) -> list[int]:

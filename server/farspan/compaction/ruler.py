@@ -13,7 +13,6 @@ from farspan.compaction.search import Embed
 _PER_MESSAGE = 16
 _PER_CALL = 24
 _PER_ARGUMENT = 8
-_LEAST_STRETCH = 16
 
 CHARS_PER_TOKEN = 4
 """For guesses that no promise rests on."""
@@ -61,17 +60,14 @@ class Ruler:
     def messages(self, messages: Iterable[Message]) -> int:
         return sum(map(self.message, messages))
 
-    def stretch(self, messages: Sequence[Message]) -> int:
-        """A closer upper estimate for whole turns, by rendering them after a short opening."""
-        roles = [message.role for message in messages]
-        is_plain = set(roles) <= {"user", "assistant", "tool"} and roles[:1] != ["tool"]
-        if len(roles) < _LEAST_STRETCH or not is_plain:
-            return self.messages(messages)
-        opening = [{"role": "user", "content": "."}] * (roles[0] == "assistant")
-        wires = [*opening, *(message.wire for message in messages)]
-        # What escapes a tag in tool text, and the frame's own turn, cost a little.
-        slack = len(messages) + 2 * _PER_MESSAGE
-        return min(self.prompt(wires) - self._bare_frame + slack, self.messages(messages))
+    def least(self, message: Message) -> int:
+        """Fewer tokens than any template spends on it. Some drop the text beside a call."""
+        return 1 + (0 if message.calls else self.text(message.answer.strip()))
+
+    def reasoning(self, message: Message) -> int:
+        """More tokens than a template saves when it drops this message's reasoning."""
+        thinks = message.reasoning or len(message.answer) < len(message.text)
+        return self.message(message) - self.least(message) if thinks else 0
 
     @cached_property
     def _bare_frame(self) -> int:
@@ -98,10 +94,7 @@ class Ruler:
             return False  # rendering it is as quick
         left = tokens + tokens // 8
         for message in reversed(messages):
-            shown = message.text
-            if message.role == "assistant":
-                shown = shown.rpartition("</think>")[2]
-            left -= 1 + self.text(shown)
+            left -= self.least(message)
             if left < 0:
                 return True
         return False
