@@ -196,3 +196,25 @@ def test_stripping_takes_comments_and_blank_lines_and_nothing_else(tmp_path):
     assert markdown.text == "# Title\nText\n"
     (excerpt,) = c.excerpts([(c.text.index("int"), len(c.text))])
     assert excerpt.source.place == "lines 5-6"
+
+
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [
+        ("a.py", 'x = f"{d["#"]}"\n'),
+        ("a.py", "x = '\\'#' + r\"\\\"#\" + '''a'\n\n#'''\n"),
+        ("a.c", "#define URL \"http://host/*\"\n#if 0x1 < V\nint n = 1'000 / '\"';\n#endif\n"),
+        ("a.c", "#error can't\n"),
+        ("a.cxx", '#define URL "http://host"\n'),
+        ("a.cpp", 'auto s = R"x(a )" // b\n\n)x";\n'),
+        ("a.go", "var s = `a // b\n\n/* c */`\n"),
+        ("a.java", 'String s = """\n\n  // a " b\n  """;\n'),
+        ("a.js", "f(/[/]\\/*/, a / b, `//${c}\n\n`);\n"),
+        ("a.js", "if (a) { b(`${c ? `//` : d}`); }\n"),
+        ("a.ts", "let a = b! / c + '/'; let d = '//';\n"),
+    ],
+)
+def test_stripping_keeps_code_that_looks_like_a_comment(tmp_path, name, code):
+    remark = "# it's so\n" if name.endswith(".py") else "// it's so\n"
+    (document,) = pack(write(tmp_path, {name: f"{remark}{code}\n{remark}"}), strip=True).documents
+    assert document.text == code

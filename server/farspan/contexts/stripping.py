@@ -1,30 +1,31 @@
 """Takes the comments and blank lines out of a document, and remembers where its lines were."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import PurePosixPath
 
-from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_for_filename
-from pygments.token import Comment, Name, String, is_token_subtype
+from pygments.token import Comment, Name, String, Text, _TokenType
 from pygments.util import ClassNotFound
 
 from farspan.contexts.documents import Document
+from farspan.contexts.scanning import Token, scanned
 
 _PROSE = {".md", ".markdown", ".rst", ".txt", ".log", ".diff", ".patch", ".pdf"}
 _CODE_IN_DISGUISE = Comment.Preproc, Comment.PreprocFile, Comment.Hashbang
 
 
 def stripped(document: Document) -> Document:
-    lexer = _lexer(document)
     lines, literal, cut = [""], set[int](), set[int]()
-    for kind, text in lexer.get_tokens(document.text) if lexer else [(Name, document.text)]:
+    for kind, text in _tokens(document):
         first, *rest = text.split("\n")
-        if is_token_subtype(kind, Comment) and kind not in _CODE_IN_DISGUISE:
+        role = _role(kind)
+        if role is Comment and not _in_macro_string(lines[-1]):
             cut.add(len(lines) - 1)
             first, rest = " " * lines[-1][-1:].isalnum(), [""] * len(rest)  # a/**/b is not ab
-        elif (
-            is_token_subtype(kind, String) or kind is Name.Constant
-        ):  # the latter is YAML's block of text
+        elif role is String:
             literal.update(range(len(lines) - 1, len(lines) - 1 + len(rest)))
         lines[-1] += first
         lines += rest
@@ -34,11 +35,24 @@ def stripped(document: Document) -> Document:
     return replace(document, text=text, numbers=numbers)
 
 
-def _lexer(document: Document) -> Lexer | None:
-    """The text decides between languages that share a suffix, such as Perl and Prolog."""
-    if PurePosixPath(document.path).suffix in _PROSE:
-        return None
-    try:
-        return get_lexer_for_filename(document.path, document.text[:4096], stripnl=False)
-    except ClassNotFound:
-        return None
+@cache
+def _role(kind: _TokenType) -> _TokenType:
+    if kind in Comment and kind not in _CODE_IN_DISGUISE:
+        return Comment
+    return String if kind in String or kind is Name.Constant else Text  # YAML's block of text
+
+
+def _in_macro_string(line: str) -> bool:
+    """Pygments sees a comment in `#define URL "http://host"`."""
+    return line.lstrip().startswith("#") and line.count('"') % 2 == 1
+
+
+def _tokens(document: Document) -> Iterable[Token]:
+    path, text = PurePosixPath(document.path), document.text
+    if tokens := scanned(path.suffix, text):
+        return tokens
+    if path.suffix not in _PROSE:
+        with suppress(ClassNotFound):
+            # The text decides between languages that share a suffix, such as Perl and Prolog.
+            return get_lexer_for_filename(path.name, text[:4096], stripnl=False).get_tokens(text)
+    return [(Text, text)]
