@@ -1,4 +1,7 @@
+import importlib
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -28,6 +31,18 @@ def test_a_request_and_a_list_saved_on_windows_give_the_same_result(compact):
     saved = json.dumps(MESSAGES, ensure_ascii=False, indent=2).replace("\n", "\r\n")
     for encoding in ("utf-8-sig", "utf-16"):
         assert json.loads(compact(saved.encode(encoding), *flags)) == clean
+
+
+@pytest.mark.parametrize("model", [MODEL, "HuggingFaceTB/SmolVLM-256M-Instruct"])
+def test_the_command_imports_no_torch_and_counts_as_it_does_with_it(compact, tmp_path, model):
+    importlib.import_module("torch")
+    flags = "--model", model, "--threshold", "2048", "--json"
+    expected = compact(json.dumps(MESSAGES).encode(), *flags)
+    command = sys.executable, "-X", "importtime", "-m", "farspan", "compact", tmp_path / "in.json"
+    done = subprocess.run([*command, *flags], capture_output=True, text=True, check=True)
+    assert done.stdout == expected
+    lines = done.stderr.splitlines()
+    assert [line for line in lines if " torch." in line or "import time:" not in line] == []
 
 
 def test_the_table_has_a_row_for_each_stage(compact):

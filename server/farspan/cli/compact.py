@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -55,6 +56,8 @@ def run(args: argparse.Namespace) -> None:
     history = History(request["messages"], Marks(args.pin, args.optional, notes=args.note))
 
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if not (args.recall_model or args.prose_model or any(m.media for m in history.messages)):
+        _do_without_torch()
     from farspan.engine.aids import AidModels
     from farspan.engine.offline import OfflineCounter
 
@@ -69,6 +72,13 @@ def run(args: argparse.Namespace) -> None:
         print(json.dumps({"messages": result.messages, "report": asdict(result.report)}))
     else:
         _print_table(result.report)
+
+
+def _do_without_torch() -> None:
+    """transformers imports torch wherever that is installed, and so takes four times as long."""
+    if not {"torch", "transformers"} & sys.modules.keys():
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
 
 
 def _print_table(report: "Report") -> None:

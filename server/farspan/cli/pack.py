@@ -68,14 +68,13 @@ def read_files(paths: Sequence[str], args: argparse.Namespace) -> "Pack":
 
 def run(args: argparse.Namespace) -> None:
     from farspan.contexts.documents import counted
-    from farspan.engine.counting import token_counter
 
     files = read_files(args.paths, args)
     files.require_text()
     text = files.text
-    count = None if args.no_count else token_counter(args.model, len(text))
+    count = None if args.no_count else _counter(args.model)
+    total = count(text) if count else None  # first, so that the counter knows what it is in for
     tokens = {x.path: count(x.text) for x in files.documents} if count else {}
-    total = count(text) if count else None
     if args.json:
         rows = [{"path": x.path, "tokens": tokens.get(x.path)} for x in files.documents]
         left_out = list(map(asdict, files.left_out))
@@ -86,6 +85,12 @@ def run(args: argparse.Namespace) -> None:
         say(f"{tokens[path]:>10,}  {path}")
     size = f": {total:,} tokens of {args.model}" if count else ""
     say(f"Packed {counted(len(files.documents), 'file')}{size}.")
+
+
+def _counter(model: str) -> Callable[[str], int]:
+    from farspan.planning import open_counter
+
+    return open_counter(model, "name another --model, or give --no-count")
 
 
 def write(text: str) -> None:

@@ -1,46 +1,43 @@
 """Counts prompts as the server does, with transformers alone.
 
-Importing vLLM's renderer would triple the time of `farspan compact`. In its place this hands the
-template the same shapes that vLLM hands it; an end-to-end test holds the two to the same counts.
+Importing the renderer of vLLM takes many seconds. In its place this hands the template the same
+shapes that vLLM hands it; an end-to-end test holds the two to the same counts.
 """
 
 import re
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import jinja2
 import transformers  # its names load on first use, and those for images take seconds
 
 from farspan.compaction.messages import Wire, arguments_of, media_of, text_key, text_of
-from farspan.engine.markers import Markers, unsealed
-from farspan.engine.tokens import Tokens
 from farspan.errors import FarspanError, RequestError
+from farspan.tokens.encoding import Tokens
+from farspan.tokens.markers import Markers, unsealed
 
 _LOOPS_OVER_PARTS = re.compile(r"for \w+ in \w+(?:\.content|\[.content.\])|render_content")
 
 
 class OfflineCounter:
     def __init__(self, model: str, tools: list[Wire] | None = None) -> None:
-        try:
-            self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(model)
-        except (OSError, ValueError) as error:
-            reason = str(error).partition("\n")[0]
-            raise FarspanError(f"cannot load the tokenizer of {model!r}: {reason}") from error
+        self._tokenizer = _load_tokenizer(model)
         self._model = model
-        self._processor: Any = None
-        self._template = self._tokenizer.chat_template or self._load_processor().chat_template
+        self._template = self._tokenizer.chat_template or _processors_template(model)
         if not self._template:
             raise FarspanError(f"{model!r} has no chat template: name an instruction-tuned model")
         self._wants_parts = _LOOPS_OVER_PARTS.search(str(self._template)) is not None
         self._image_tokens: dict[str, int] = {}
         markers = Markers(self._tokenizer.added_tokens_decoder.values(), str(self._template))
-        self.tokens = Tokens(self._tokenizer, markers)
+        self.tokens = Tokens(self._tokenizer, markers, lazy=True)
         self.tools = tools
 
     def window(self) -> int:
         try:
             config = transformers.AutoConfig.from_pretrained(self._model).get_text_config()
             return int(config.max_position_embeddings)
-        except (AttributeError, OSError, ValueError):
+        except (AttributeError, ImportError, OSError, ValueError):
             raise FarspanError(
                 f"{self._model!r} does not state its window: give --window"
             ) from None
@@ -105,7 +102,7 @@ class OfflineCounter:
                 f"cannot count a {part.get('type')!r} part offline: only images in data: URLs"
             )
         if url not in self._image_tokens:
-            processor = self._load_processor()
+            processor = self._processor
             if not hasattr(processor, "image_token"):
                 raise RequestError(f"{self._model!r} does not take images")
             try:
@@ -117,10 +114,28 @@ class OfflineCounter:
             self._image_tokens[url] = len(encoded["input_ids"][0]) - 1
         return self._image_tokens[url]
 
-    def _load_processor(self) -> Any:
-        if self._processor is None:
-            self._processor = transformers.AutoProcessor.from_pretrained(self._model)  # type: ignore[no-untyped-call]
-        return self._processor
+    @cached_property
+    def _processor(self) -> Any:
+        return transformers.AutoProcessor.from_pretrained(self._model)  # type: ignore[no-untyped-call]
+
+
+def _load_tokenizer(model: str) -> Any:
+    """A whole copy in the hub's cache serves without a look at the network."""
+    load = transformers.AutoTokenizer.from_pretrained
+    with suppress(OSError, ValueError):
+        if (cached := load(model, local_files_only=True)).chat_template:
+            return cached
+    try:
+        return load(model)
+    except (OSError, ValueError) as error:
+        reason = str(error).partition("\n")[0]
+        raise FarspanError(f"cannot load the tokenizer of {model!r}: {reason}") from error
+
+
+def _processors_template(model: str) -> Any:
+    """Read without making the processor, which needs torch."""
+    with suppress(OSError, ValueError):
+        return transformers.ProcessorMixin.get_processor_dict(model)[0].get("chat_template")
 
 
 def _tool(tool: Wire) -> Wire:

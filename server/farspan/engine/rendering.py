@@ -10,9 +10,9 @@ from vllm.renderers import BaseRenderer, ChatParams, TokenizeParams
 from vllm.renderers.hf import HfRenderer
 
 from farspan.compaction.messages import Wire, media_of
-from farspan.engine.markers import SEAL, Markers, unsealed
-from farspan.engine.tokens import Tokens
 from farspan.errors import RequestError
+from farspan.tokens.encoding import Tokens
+from farspan.tokens.markers import SEAL, Markers, unsealed
 
 logger = init_logger("vllm.farspan")
 

@@ -18,12 +18,12 @@ from farspan import exchange
 from farspan.compaction.messages import Wire, read_messages
 from farspan.engine.fitting import Fitter, unfitted
 from farspan.engine.rendering import Rendered, Rendering, adopt_tokenization, logger
-from farspan.engine.tokens import Tokens
 from farspan.errors import PromptTooLong
 from farspan.exchange import Exchange
 from farspan.metrics import Metrics
 from farspan.settings import Settings
 from farspan.tenants import Tenant
+from farspan.tokens.encoding import Tokens
 
 _GENERATING_HANDLERS = (
     "openai_serving_chat",

@@ -4,38 +4,42 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from farspan.planning.quantities import PlanError, quoted
 from farspan.planning.sources import hub_file, is_hub_id
+from farspan.tokens.encoding import Tokens
+from farspan.tokens.markers import Markers
 
 _FILE = "tokenizer.json"
-_PROOF_CHARS, _RUN_CHARS = 100_000, 2**15
+_RUN_CHARS = 2**15
+_REMEDY = "name a model that has one, with --tokenizer"
+
+
+class _Tokenizer:
+    """As much of transformers' tokenizer as `Tokens` uses."""
+
+    def __init__(self, definition: str) -> None:
+        import tokenizers
+
+        self.backend_tokenizer = backend = tokenizers.Tokenizer.from_str(definition)
+        backend.no_truncation()  # some files were saved with these on
+        backend.no_padding()
+        self.added_tokens_decoder = backend.get_added_tokens_decoder()
+
+    def encode(self, text: str, add_special_tokens: bool) -> list[int]:
+        return list(self.backend_tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
 
 
 class TokenCounter:
-    """fastokens counts long texts, once it has matched the reference on the first of them."""
+    """Counts a text as the server counts a user's."""
 
     def __init__(self, definition: str) -> None:
-        import fastokens
-        import tokenizers
-
-        self._reference: Any = tokenizers.Tokenizer.from_str(definition)
-        self._fast: Any = None
-        with suppress(ValueError):
-            self._fast = fastokens.Tokenizer.from_json_str(definition)
-        for tokenizer in filter(None, (self._reference, self._fast)):
-            tokenizer.no_truncation()  # some files were saved with these on
-            tokenizer.no_padding()
-        self._unproved = _PROOF_CHARS
+        tokenizer = _Tokenizer(definition)
+        markers = Markers(tokenizer.added_tokens_decoder.values(), None)
+        self._tokens = Tokens(tokenizer, markers, lazy=True)
 
     def __call__(self, text: str) -> int:
-        if self._fast and self._unproved > 0:
-            sample = text[: self._unproved]
-            self._unproved -= len(sample)
-            if _count(self._fast, sample) != _count(self._reference, sample):
-                self._fast = None
-        return sum(_count(self._fast or self._reference, piece) for piece in _pieces(text))
+        return sum(map(self._tokens.count, _pieces(text)))
 
 
 def _pieces(text: str) -> Iterator[str]:
@@ -48,26 +52,32 @@ def _pieces(text: str) -> Iterator[str]:
     yield text[start:]
 
 
-def _count(tokenizer: Any, text: str) -> int:
-    return len(tokenizer.encode(text, add_special_tokens=False))
-
-
-def open_counter(model: str | os.PathLike[str]) -> TokenCounter:
+def open_counter(model: str | os.PathLike[str], remedy: str = _REMEDY) -> TokenCounter:
     """`model` is a hub id, a folder, a tokenizer.json, or a config file beside one."""
     name, path = os.fspath(model), Path(model)
     if not os.path.exists(path):  # noqa: PTH110  (Path.exists raises on a long name)
-        return hub_counter(name)
+        return hub_counter(name, remedy)
     if path.is_dir():
-        return _load(name, path / _FILE)
-    return _load(name, path.with_name(_FILE) if "config" in path.name else path)
+        return _load(name, path / _FILE, remedy)
+    return _load(name, path.with_name(_FILE) if "config" in path.name else path, remedy)
 
 
-def hub_counter(name: str) -> TokenCounter:
-    return _load(name, hub_file(name, _FILE) if is_hub_id(name) else None)
+def hub_counter(name: str, remedy: str = _REMEDY) -> TokenCounter:
+    return _load(name, _fetched(name) if is_hub_id(name) else None, remedy)
 
 
-def _load(name: str, file: Path | None) -> TokenCounter:
-    remedy = "name a model that has one, with --tokenizer"
+def _fetched(name: str) -> Path | None:
+    """A copy in the hub's cache serves without a look at the network."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import try_to_load_from_cache
+
+    with suppress(ValueError):  # a malformed name, which `hub_file` explains
+        if isinstance(cached := try_to_load_from_cache(name, _FILE), str):
+            return Path(cached)
+    return hub_file(name, _FILE)
+
+
+def _load(name: str, file: Path | None, remedy: str) -> TokenCounter:
     if file is None or not file.is_file():
         raise PlanError(f"{quoted(name)} has no {_FILE}: {remedy}")
     try:

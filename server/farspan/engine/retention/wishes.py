@@ -9,8 +9,8 @@ from typing import Any, Literal
 from farspan import exchange
 from farspan.engine.retention import hints
 from farspan.engine.retention.hints import Hint
-from farspan.engine.tokens import Tokens
 from farspan.exchange import Exchange
+from farspan.tokens.encoding import Tokens
 
 _ANCHOR_CHARS = 256
 

@@ -1,0 +1,1 @@
+"""Text to token ids, with turn markers sealed. It needs no vLLM, torch or transformers."""
