@@ -5,12 +5,12 @@ import threading
 import time
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import URL, Connection, Engine, select
 from sqlalchemy.dialects import postgresql, sqlite
@@ -34,12 +34,19 @@ class Hold:
     output_tokens: int
 
 
+class _Note(NamedTuple):
+    tenant: str
+    day: date
+    hold: str | None
+    counts: Mapping[str, int]
+
+
 class Usage:
     """`spend` only takes note. The other methods block, and first write what was noted."""
 
     def __init__(self, url: URL, clock: Callable[[], float] = time.time) -> None:
         self._url, self._clock = url, clock
-        self._noted: list[tuple[str, date, str | None, Mapping[str, int]]] = []
+        self._noted: list[_Note] = []
         self._running: set[str] = set()
         self._renewed = clock()
         self._lock = threading.Lock()
@@ -50,7 +57,7 @@ class Usage:
 
     def spend(self, tenant: str, counts: Mapping[str, int], hold: Hold | None = None) -> None:
         day = hold.day if hold else day_of(self._clock())
-        self._noted.append((tenant, day, hold.key if hold else None, counts))
+        self._noted.append(_Note(tenant, day, hold.key if hold else None, counts))
 
     def hold(self, tenant: str, budget: Budget, need: Need) -> Hold:
         """Set aside all that the request can spend, or raise OverBudget."""
@@ -77,20 +84,16 @@ class Usage:
             return
         with self._transaction() as connection:
             noted = self._noted[:]
-            self._running -= {key for _, _, key, _ in noted if key}
-            sums: dict[tuple[str, date], Counter[str]] = defaultdict(Counter)
+            self._running -= {note.hold for note in noted if note.hold}
+            sums = _summed(noted)
             for tenant, day, key, counts in noted:
-                sums[tenant, day].update(counts)
-                if (
-                    key
-                    and not connection.execute(holds.delete().where(holds.c.key == key)).rowcount
-                ):
+                if key and not _release(connection, key):  # it expired, and its prompt was charged
                     sums[tenant, day].subtract(_prompt_only(counts.get("input_tokens", 0)))
             if self._running:
                 mine = holds.update().where(holds.c.key.in_(self._running))
                 connection.execute(mine.values(expires=now + _HOLD_SECONDS))
             for dead in connection.execute(select(holds).where(holds.c.expires < now)).all():
-                if connection.execute(holds.delete().where(holds.c.key == dead.key)).rowcount:
+                if _release(connection, dead.key):
                     sums[dead.tenant, dead.day].update(_prompt_only(dead.input_tokens))
             for (tenant, day), total in sorted(sums.items()):
                 _add(connection, tenant, day, total)
@@ -130,12 +133,9 @@ class Usage:
         """So that a long outage takes no more memory than a short one."""
         with self._lock:
             noted = self._noted[:]
-            sums: dict[tuple[str, date], Counter[str]] = defaultdict(Counter)
-            for tenant, day, key, counts in noted:
-                if key is None:
-                    sums[tenant, day].update(counts)
-            held = [note for note in noted if note[2]]
-            self._noted[: len(noted)] = [*held, *((*at, None, n) for at, n in sums.items())]
+            sums = _summed(note for note in noted if not note.hold)
+            merged = (_Note(tenant, day, None, total) for (tenant, day), total in sums.items())
+            self._noted[: len(noted)] = [*(note for note in noted if note.hold), *merged]
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
@@ -147,6 +147,18 @@ class Usage:
             except SQLAlchemyError as error:
                 reason = database.cause(error)
                 raise StoreUnavailable(f"the store of usage failed: {reason}") from None
+
+
+def _summed(notes: Iterable[_Note]) -> defaultdict[tuple[str, date], Counter[str]]:
+    sums: defaultdict[tuple[str, date], Counter[str]] = defaultdict(Counter)
+    for note in notes:
+        sums[note.tenant, note.day].update(note.counts)
+    return sums
+
+
+def _release(connection: Connection, key: str) -> bool:
+    """False if the hold was already gone."""
+    return bool(connection.execute(holds.delete().where(holds.c.key == key)).rowcount)
 
 
 def _prompt_only(tokens: int) -> dict[str, int]:
