@@ -18,6 +18,7 @@ from farspan.compaction.summary import Question
 from farspan.engine.load import OWN_REQUEST, Load
 from farspan.engine.rendering import Rendering
 from farspan.exchange import Exchange
+from farspan.tenants import Tenant
 
 _T = TypeVar("_T")
 _POLL_SECONDS = 0.05
@@ -36,8 +37,8 @@ class Asker:
 
     load: Load
     rendering: Rendering
-    origin: Exchange
-    """The request that this work is for."""
+    tenant: Tenant | None
+    conversation: str
     lora: Any
     gives_way: bool
     """No client waits for this work."""
@@ -99,9 +100,9 @@ class Asker:
         # The tenant's salt and the conversation's rank apply, and no client's first token is timed.
         own_exchange = Exchange(
             time.time(),
-            self.origin.tenant,
+            self.tenant,
             first_token_seen=True,
-            conversation=self.origin.conversation,
+            conversation=self.conversation,
             charged=not self.gives_way,
         )
         exchange.current.set(own_exchange)

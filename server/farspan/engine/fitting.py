@@ -115,9 +115,12 @@ class Fitter:
             ruler = Ruler(counter, self._aids.of(tenant))
             return Compactor(history, policy, ruler, self._cache, scope)
 
+        def asker_on(counter: Rendering, *, gives_way: bool) -> Asker:
+            return Asker(self._load, counter, now.tenant, now.conversation, lora, gives_way)
+
         compactor = compactor_on(rendering)
         if now.demand:
-            asker = Asker(self._load, rendering, now, lora, gives_way=False)
+            asker = asker_on(rendering, gives_way=False)
             try:
                 summarise = asker.summarise if self._summarises else None
                 result = compactor.hand_over(now.demand, summarise)
@@ -136,7 +139,7 @@ class Fitter:
         if now.demand and now.handover and not now.demand.answer:
             raise HandedOver("the conversation was compacted, and not answered")
         if self._works_ahead and compactor.is_past_soft_mark(result):
-            later = Asker(self._load, rendering.variant(), now, lora, gives_way=True)
+            later = asker_on(rendering.variant(), gives_way=True)
             ahead = compactor_on(later.rendering)
             now.afterwards.append(partial(self._work_ahead, ahead, result, later, now))
         return result.messages
