@@ -13,10 +13,12 @@ import openai
 import pytest
 import uvicorn
 from fastapi import FastAPI
+from prometheus_client import REGISTRY
 from vllm import plugins
 from vllm.entrypoints.anthropic import api_router as messages_router
 from vllm.entrypoints.openai.chat_completion import api_router as chat_router
 from vllm.entrypoints.openai.responses import api_router as responses_router
+from vllm.entrypoints.serve.instrumentator import metrics as metrics_router
 from vllm.plugins.endpoint_plugins.interface import attach_endpoint_plugins
 
 from farspan import exchange
@@ -78,7 +80,7 @@ class Script:
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
     app = FastAPI()
-    for router in (chat_router, responses_router, messages_router):
+    for router in (chat_router, responses_router, messages_router, metrics_router):
         router.attach_router(app)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(plugins, "load_endpoint_plugins", lambda tasks: [FarspanPlugin()])
@@ -221,3 +223,14 @@ def test_a_context_field_that_is_not_read_is_refused_by_name(up, path, field):
     reply = up.http.post(path, json={"input": "Hello.", "messages": HELLO, field: "x"})
     assert reply.status_code == 400
     assert f"'{field}' is not supported" in reply.json()["error"]["message"]
+
+
+def test_the_gates_refusals_are_counted_with_other_replies(up):
+    path = "/v1/chat/completions"
+    labels = {"handler": path, "method": "POST", "status": "4xx"}
+    before = REGISTRY.get_sample_value("http_requests_total", labels) or 0
+    assert up.http.post(path, json={"farspan": {"misspelt": 1}}).status_code == 400
+    up.state.farspan_access = Access(None, ["a key"])
+    assert up.http.post(path, json={}).status_code == 401
+    up.http.get("/health")  # a reply is counted just after it is sent
+    assert REGISTRY.get_sample_value("http_requests_total", labels) == before + 2

@@ -5,7 +5,6 @@ import math
 import random
 import re
 import shutil
-import socket
 import subprocess
 import time
 from contextlib import suppress
@@ -18,6 +17,7 @@ import yaml
 from playwright.sync_api import expect
 
 from conversations import assistant, call, prose, user
+from farspan_bench.server import free_port
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 CHAT, PREVIEW = "/v1/chat/completions", "/v1/compaction/preview"
@@ -54,8 +54,7 @@ def prometheus(server, program, tmp_path_factory):
     job["authorization"]["credentials_file"] = str(folder / "key")
     (folder / "key").write_text(server.key)
     file.write_text(yaml.safe_dump(config))
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     flags = f"--config.file={file}", f"--storage.tsdb.path={folder}/data"
     with (
         subprocess.Popen([program("prometheus"), *flags, f"--web.listen-address={address}"]) as up,

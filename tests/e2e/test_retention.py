@@ -33,7 +33,7 @@ def test_messages_retains_to_its_breakpoint_and_reports_writes_then_reads(
     question = [{"role": "user", "content": prose(random.Random("tail"), 10)}]
     warm = claude.messages.create(**request, messages=question, max_tokens=0)
     assert (warm.stop_reason, warm.usage.output_tokens) == ("max_tokens", 0)
-    assert not any(block.text for block in warm.content)
+    assert warm.content == []
 
     size = http.post("/tokenize", json={"prompt": document}).json()["count"]
     ((tokens, minutes),) = retained(http)
@@ -43,6 +43,8 @@ def test_messages_retains_to_its_breakpoint_and_reports_writes_then_reads(
     with claude.messages.stream(**request, messages=question, max_tokens=2) as stream:
         assert stream.get_final_message().usage.cache_read_input_tokens == tokens
     assert len(retained(http)) == 1
+    with claude.messages.stream(**request, messages=question, max_tokens=0) as stream:
+        assert stream.get_final_message().content == []
 
 
 @pytest.mark.parametrize("stream", [False, True])

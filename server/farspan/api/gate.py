@@ -1,8 +1,10 @@
-"""The outermost middleware: draining, the key, the limits, and the reply's compaction header."""
+"""What each request passes first: draining, the key, the limits, the compaction header."""
 
 import asyncio
 import time
 
+from fastapi import FastAPI
+from prometheus_fastapi_instrumentator.middleware import PrometheusInstrumentatorMiddleware
 from pydantic import ValidationError
 from starlette._utils import get_route_path
 from starlette.datastructures import Headers, MutableHeaders
@@ -88,6 +90,18 @@ class Gate:
             return unread.pop() if unread else await receive()
 
         return replay
+
+
+def count_refusals(app: FastAPI) -> None:
+    """Put vLLM's HTTP metrics outside the gate, so that they count the replies that clients get."""
+    build = app.build_middleware_stack
+
+    def reordered() -> ASGIApp:
+        metering: object = PrometheusInstrumentatorMiddleware
+        app.user_middleware.sort(key=lambda middleware: middleware.cls is not metering)
+        return build()
+
+    app.build_middleware_stack = reordered  # type: ignore[method-assign]
 
 
 def _reporting(send: Send, now: Exchange) -> Send:

@@ -10,7 +10,7 @@ from fastapi.routing import APIRoute
 from vllm.entrypoints.serve.utils.sse_keep_alive import SSE_KEEP_ALIVE_COMMENT
 
 from farspan import exchange
-from farspan.api import models
+from farspan.api import gate, models
 from farspan.api.messages import routes as messages
 from farspan.api.replies import KeptAlive
 from farspan.api.responses import routes as responses
@@ -47,6 +47,7 @@ def attach(app: FastAPI) -> None:
         app.include_router(responses.router)
         app.include_router(stored.router)
     app.include_router(models.router)
+    gate.count_refusals(app)
 
 
 class _TakenOver(APIRoute):

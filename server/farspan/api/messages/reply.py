@@ -35,6 +35,8 @@ class Reply:
     async def whole(self, answer: Json | None) -> Json:
         """`answer` is vLLM's message, or None if the request ends with the compaction."""
         message = answer or self._blank() | _STOPPED
+        if self._is_prewarm:
+            message["content"] = []
         if block := await self._block():
             message["content"] = [block, *message["content"]]
         return message | self._closing(message, message["usage"], answered=answer is not None)
@@ -54,6 +56,8 @@ class Reply:
             yield sse({"type": "message_stop"})
             return
         async for chunk in answer:
+            if self._is_prewarm and chunk.startswith("event: content_block_"):
+                continue
             if block is None and not chunk.startswith("event: message_delta"):
                 yield chunk
                 continue
@@ -63,6 +67,11 @@ class Reply:
             if event["type"] == "message_delta":
                 event |= self._closing(event["delta"], event["usage"], answered=True)
             yield sse(event) + (_block_events(block) if event["type"] == "message_start" else b"")
+
+    @property
+    def _is_prewarm(self) -> bool:
+        """It has no content, where vLLM would give an empty text block."""
+        return bool(self.now.retention and self.now.retention.prewarm)
 
     async def _block(self) -> Json | None:
         if (handover := self.now.handover) is None:
