@@ -28,8 +28,10 @@ _WHOLE = 1000
 """A person's message or a note of up to so many characters is one passage."""
 _SHORTLIST = 16
 _MOST_FACTS = 3
+_FEW_WORDS = 4
 _COVERAGE = 0.45
-_RARE_TERMS = 2.5
+_RARE_TERMS_OF_FACT = 2.5
+_RARE_TERMS_OF_SUBJECT = 1.5
 _FEW_TERMS = 6
 _NEWS = 0.65
 _RELATIVE = 0.2
@@ -45,6 +47,28 @@ class Passage(NamedTuple):
 
     def text(self, history: History) -> str:
         return history.messages[self.message].content[self.start : self.end].strip()
+
+
+class _Query:
+    """Its terms weighed by their rarity, and how much of it the prompt already answers."""
+
+    def __init__(self, text: str, live: str, index: Index) -> None:
+        self.text, self._rarity = text, index.rarity(text)
+        self.rarest = max(index.rarity("_unseen_").values())
+        self.whole = sum(r if r < self.rarest else r / 3 for r in self._rarity.values())
+        shown = [self.terms_in(live[start:end]) for start, end in passages(live)]
+        self.known = max(map(self.mass, shown), default=0)
+        self.familiar: set[str] = set().union(*shown)
+
+    def terms_in(self, text: str) -> set[str]:
+        return self._rarity.keys() & terms(text)
+
+    def mass(self, held: Set[str]) -> float:
+        return sum(sorted(self._rarity[term] for term in held))
+
+    def much(self, rare_terms: float) -> float:
+        """The mass of so many rare terms or, of a short query, about half."""
+        return min(self.whole * _COVERAGE, self.rarest * rare_terms)
 
 
 class Archive:
@@ -73,9 +97,9 @@ class Archive:
         self, history: History, query: str, live: str, embed: Embed | None
     ) -> Iterator[Passage]:
         """The best first. `live` is text that the prompt has, which an answer must improve on."""
-        scores = self._index.scores(query)
-        facts = list(islice(self._facts(history, query, scores, live), _MOST_FACTS))
-        words = self._words(scores)
+        scores, asked = self._index.scores(query), _Query(query, live, self._index)
+        facts = list(islice(self._facts(history, asked, scores), _MOST_FACTS))
+        words = self._words(asked, scores)
         if embed:
             spoken = np.flatnonzero(self._spoken & (self._weight > 0))[-_EMBEDDED:].tolist()
             pool = list(dict.fromkeys([*ranked(scores * self._weight)[:_SHORTLIST], *spoken]))
@@ -86,31 +110,33 @@ class Archive:
             words = fused(words, self._by_value(close * (close > _CLOSE) * close))
         return map(self._passage, [*facts[:1], *words[:1], *facts[1:], *words[1:]])
 
-    def _facts(self, history: History, query: str, scores: Scores, live: str) -> Iterator[int]:
-        """Anyone's text comes back if it holds much of the query, and more than `live` does."""
-        rarity = self._index.rarity(query)
-
-        def mass(held: Set[str]) -> float:
-            return sum(sorted(rarity[term] for term in held))
-
-        rarest = max(self._index.rarity("_unseen_").values())
-        whole = sum(r if r < rarest else r / 3 for r in rarity.values())
-        shown = [rarity.keys() & terms(live[start:end]) for start, end in passages(live)]
-        known, familiar = max(map(mass, shown), default=0), set().union(*shown)
-        least = min(whole * _COVERAGE, rarest * _RARE_TERMS)
+    def _facts(self, history: History, query: _Query, scores: Scores) -> Iterator[int]:
+        """Anyone's text comes back if it holds much of the query, and more than the prompt does."""
+        least = query.much(_RARE_TERMS_OF_FACT)
         for number in ranked(scores * self._weight)[:_SHORTLIST]:
-            held = rarity.keys() & terms(self._passage(number).text(history))
-            is_news = mass(held - familiar) >= rarest * _NEWS and mass(held) > known
-            if mass(held) >= least and (is_news or mass(held) > max(known * 2, whole * 0.8)):
-                least = max(least, mass(held) * 0.9)
+            held = query.terms_in(self._passage(number).text(history))
+            mass, fresh = query.mass(held), query.mass(held - query.familiar)
+            is_news = fresh >= query.rarest * _NEWS and mass > query.known
+            if mass >= least and (is_news or mass > max(query.known * 2, query.whole * 0.8)):
+                least = max(least, mass * 0.9)
                 yield number
 
-    def _words(self, scores: Scores) -> list[int]:
-        """The person's words come back on a looser match, with the reply to them as a witness."""
+    def _words(self, query: _Query, scores: Scores) -> list[int]:
+        """The person's words come back on a looser match, with the reply to them as a witness.
+
+        None do while the prompt has a better match, and only a few unless a subject has returned.
+        """
+        own = self._spoken * self._weight
+        match = (self._index.held(query.text) * (own > 0)).max(initial=0)
+        if match < query.known * 0.999:  # a tie must not hang on rounding
+            return []
         messages = self._spans[:, 0]
         best = np.zeros(int(messages.max(initial=0)) + 2, np.float32)
         np.maximum.at(best, messages, scores)
-        return self._by_value(scores + best[messages + 1] * ~(scores <= 0))
+        words = self._by_value(scores + best[messages + 1] * ~(scores <= 0))
+        if match >= query.much(_RARE_TERMS_OF_SUBJECT):
+            return words
+        return fused(ranked(scores * own)[:1], words[:_FEW_WORDS])
 
     def _by_value(self, scores: Scores) -> list[int]:
         """Of two passages that match as well, the shorter leaves room for more."""

@@ -111,8 +111,7 @@ class Compactor:
         tokens += self._replay.reserved(checkpoint, self._end) - result.report.recalled_tokens
         limit = self._replay.limit(self._end)
         largest = max(len(message.content) for message in history.messages[-_RECENT_MESSAGES:])
-        step = largest // CHARS_PER_TOKEN + checkpoint.allowance.per_turn
-        if tokens > limit - lead(limit - self._replay.frame, step):
+        if tokens > limit - lead(limit - self._replay.frame, largest // CHARS_PER_TOKEN):
             return True
         return self._replay.prepared(checkpoint) is not None
 

@@ -59,11 +59,12 @@ def allowance(history: History, checkpoint: Checkpoint, policy: Policy, limit: i
 def grant(history: History, allowed: Allowance, start: int, end: int) -> int:
     """What the person's turns in this range add to the allowance.
 
-    A turn adds about twice the text since the last, so that short turns still fill a window.
+    A turn adds three quarters of the text since the last, which bounds what recall can cost. What
+    a turn does not spend is left for one that returns to an old subject.
     """
     people = history.people(max(start, allowed.since), end) if allowed.per_turn else ()
     grown = (history.chars_since_person(index) // CHARS_PER_TOKEN for index in people)
-    return sum(min(allowed.per_turn, _FRAME_TOKENS + 2 * tokens) for tokens in grown)
+    return sum(min(allowed.per_turn, _FRAME_TOKENS + tokens * 3 // 4) for tokens in grown)
 
 
 @dataclass(frozen=True)

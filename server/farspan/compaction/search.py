@@ -96,6 +96,14 @@ class Index:
         found = {term: 0 if id is None else int(self._frequency[id]) for term, id in ids.items()}
         return {t: float(np.log1p((self._count - n + 0.5) / (n + 0.5))) for t, n in found.items()}
 
+    def held(self, query: str) -> Scores:
+        """For each text, the summed rarity of the query's terms that it holds."""
+        sums, matrix = np.zeros(self._count, np.float32), self._bm25.scores
+        for term, rarity in sorted(self.rarity(query).items()):
+            if (id := self._vocabulary.get(term)) is not None:
+                sums[matrix["indices"][matrix["indptr"][id] : matrix["indptr"][id + 1]]] += rarity
+        return sums
+
 
 def ranked(scores: Scores) -> list[int]:
     """The texts that score at all, the best first and, among equals, the last."""
