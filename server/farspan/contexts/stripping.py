@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import PurePosixPath
 
 from pygments.lexers import get_lexer_for_filename
-from pygments.token import Comment, Name, String, Text, _TokenType
+from pygments.token import Comment, Name, String, Text, _TokenType, is_token_subtype
 from pygments.util import ClassNotFound
 
 from farspan.contexts.documents import Document
@@ -37,9 +37,10 @@ def stripped(document: Document) -> Document:
 
 @cache
 def _role(kind: _TokenType) -> _TokenType:
-    if kind in Comment and kind not in _CODE_IN_DISGUISE:
+    if is_token_subtype(kind, Comment) and kind not in _CODE_IN_DISGUISE:
         return Comment
-    return String if kind in String or kind is Name.Constant else Text  # YAML's block of text
+    is_yaml_block = kind is Name.Constant
+    return String if is_token_subtype(kind, String) or is_yaml_block else Text
 
 
 def _in_macro_string(line: str) -> bool:
