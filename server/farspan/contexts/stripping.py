@@ -50,9 +50,10 @@ def _in_macro_string(line: str) -> bool:
 
 def _tokens(document: Document) -> Iterable[Token]:
     path, text = PurePosixPath(document.path), document.text
-    if tokens := scanned(path.suffix, text):
+    suffix = path.suffix.lower()
+    if tokens := scanned(suffix, text):
         return tokens
-    if path.suffix not in _PROSE:
+    if suffix not in _PROSE:
         with suppress(ClassNotFound):
             # The text decides between languages that share a suffix, such as Perl and Prolog.
             return get_lexer_for_filename(path.name, text[:4096], stripnl=False).get_tokens(text)
