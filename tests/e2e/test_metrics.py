@@ -68,3 +68,9 @@ def test_a_compaction_is_counted_once_with_its_tokens(http, scrape):
     assert f"clear={cleared:.0f}," in reply.headers["x-farspan-compacted"]
     assert 0.5 < grown["farspan_prompt_tool_output_ratio_sum"] / 2 < 1
     assert any(name.startswith("vllm:") for name in grown)
+
+
+def test_a_wrong_key_is_counted(http, scrape):
+    before = scrape()
+    assert http.post(CHAT, json={}, headers={"authorization": "Bearer wrong"}).status_code == 401
+    assert (scrape() - before)[f"http_requests_total {CHAT} POST 4xx"] == 1
