@@ -119,6 +119,8 @@ def test_embeddings_find_what_shares_no_word(fit):
     messages.append(user("Name of the dog?"))
     assert fact not in whole(fit(messages, 8192).messages)
     assert fact in recalled(fit(messages, 8192, aids=Aids(embed)).messages)
+    messages[-2] = assistant("The name of your dog is Waffles.")
+    assert recalled(fit(messages, 8192, aids=Aids(embed)).messages) == ""
 
 
 NOTES = ["Refunds take five working days.", "주차장은 지하 2층에 있습니다."]

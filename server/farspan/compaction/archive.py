@@ -100,7 +100,8 @@ class Archive:
         scores, asked = self._index.scores(query), _Query(query, live, self._index)
         facts = list(islice(self._facts(history, asked, scores), _MOST_FACTS))
         words = self._words(asked, scores)
-        if embed:
+        is_follow_up = not words and asked.known > asked.much(_RARE_TERMS_OF_SUBJECT)
+        if embed and not is_follow_up:
             spoken = np.flatnonzero(self._spoken & (self._weight > 0))[-_EMBEDDED:].tolist()
             pool = list(dict.fromkeys([*ranked(scores * self._weight)[:_SHORTLIST], *spoken]))
             texts = [self._passage(number).text(history) for number in pool]
