@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-from conversations import conversation
+from conversations import conversation, user
 from farspan.cli.main import main
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MESSAGES = [*conversation(2, "chat", 30, media=False)[0][:-1], {"role": "user", "content": "끝?"}]
+MESSAGES = [*conversation(2, "chat", 30, media=False)[0][:-1], user("Request 3? 끝?")]
 
 
 @pytest.fixture

@@ -75,8 +75,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _do_without_torch() -> None:
-    """transformers imports torch wherever that is installed, and so takes four times as long."""
-    if not {"torch", "transformers"} & sys.modules.keys():
+    """transformers imports torch wherever that is installed, which takes seconds."""
+    if sys.argv[1:2] == ["compact"]:  # else the process is a caller's, who may want torch later
         sys.modules["torch"] = None  # type: ignore[assignment]
         os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
 
