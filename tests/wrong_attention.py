@@ -8,11 +8,11 @@ _attend = attention.paged_attention
 
 
 def _wrongly(query, keys, values, plan, scale):
-    """It misreads only the engine's real pool, so that only the proof's second half can tell."""
+    """It errs only in a decode on the real pool, so that only the proof's second half can tell."""
     if plan.sharers and os.environ["WRONG_ATTENTION"] == "crash":
         os.abort()
-    if plan.sharers and len(keys) > 1000:
-        values = values.roll(1, 2)
+    if plan.sharers == plan.tokens and len(keys) > 1000:
+        query = query.flip(-1)
     return _attend(query, keys, values, plan, scale)
 
 

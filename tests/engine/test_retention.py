@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from engine.bare_scheduler import BLOCK, Engine, fresh
-from farspan.engine.kv_pool import _count_blocks
+from farspan.engine.kv_pool import count_blocks
 from farspan.engine.retention import leases
 from farspan.engine.retention.hints import Hint
 from farspan.engine.retention.scheduler import list_prefixes, release_prefixes
@@ -149,10 +149,10 @@ def test_only_its_tenant_sees_or_releases_a_prefix(engine):
 
 def test_held_blocks_are_counted_as_retained_or_active(engine):
     kept, same = keep(engine, fresh(10 * BLOCK)), {"idle": 0, "held": 10}
-    assert _count_blocks(engine) == {"active": 0, "retained": 10, "free": POOL - 10, **same}
+    assert count_blocks(engine) == {"active": 0, "retained": 10, "free": POOL - 10, **same}
     engine.add([*kept, 1], answer=5, salt="a")
     engine.step()
-    assert _count_blocks(engine) == {"active": 11, "retained": 0, "free": POOL - 11, **same}
+    assert count_blocks(engine) == {"active": 11, "retained": 0, "free": POOL - 11, **same}
 
 
 def test_the_cache_can_be_reset(engine):

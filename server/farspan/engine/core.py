@@ -1,11 +1,10 @@
-"""Joins retention and scheduling to vLLM's engine core."""
-
-from collections.abc import Callable
-from typing import Any
+"""Joins retention, scheduling and farspan's questions to vLLM's engine core."""
 
 from vllm.config import SchedulerConfig
 from vllm.v1.engine.core import EngineCore
 
+from farspan.engine.attention.workers import relay
+from farspan.engine.kv_pool import count_blocks
 from farspan.engine.retention.scheduler import list_prefixes, release_prefixes, retaining
 from farspan.engine.scheduling.scheduler import fair
 from farspan.settings import Settings
@@ -13,9 +12,11 @@ from farspan.settings import Settings
 _stock_scheduler_class = SchedulerConfig.get_scheduler_cls
 
 
-def extend_engine(**utilities: Callable[..., Any]) -> None:
+def extend() -> None:
     """The engine core answers a utility call by the name of a method."""
-    utilities |= {
+    utilities = {
+        "farspan_attention": relay,
+        "farspan_kv_blocks": count_blocks,
         "farspan_list_prefixes": list_prefixes,
         "farspan_release_prefixes": release_prefixes,
     }

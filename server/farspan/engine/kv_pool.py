@@ -2,21 +2,8 @@
 
 from typing import Any
 
-from farspan.engine import lifetime
-from farspan.settings import Settings
 
-
-def register() -> None:
-    """A general plugin, for all that farspan adds to the engine's process."""
-    if Settings().device is not None:
-        from farspan.engine.attention.workers import relay
-        from farspan.engine.core import extend_engine
-
-        lifetime.die_with_parent()
-        extend_engine(farspan_kv_blocks=_count_blocks, farspan_attention=relay)
-
-
-def _count_blocks(core: Any) -> dict[str, int]:
+def count_blocks(core: Any) -> dict[str, int]:
     pool, held = core.scheduler.kv_cache_manager.block_pool, 0
     if leases := getattr(core.scheduler, "leases", None):
         leases.sweep()

@@ -20,3 +20,11 @@ def register_attention() -> None:
     register_backend(
         AttentionBackendEnum.FLASH_ATTN, "farspan.engine.cuda.attention.SharedPrefixBackend"
     )
+
+
+def extend_engine() -> None:
+    if Settings().device is not None:
+        from farspan.engine import core, lifetime
+
+        lifetime.die_with_parent()
+        core.extend()

@@ -1,5 +1,6 @@
 """Asks every worker about its attention, from the API server."""
 
+import asyncio
 from collections import Counter
 from typing import Any
 
@@ -21,7 +22,7 @@ def relay(core: Any, question: str) -> list[Any]:
 
 class Workers:
     def __init__(self, engine: Any) -> None:
-        self._core = engine.engine_core
+        self._engine = engine
 
     async def running(self) -> set[str]:
         """`exact`, `sparse`, both or neither: vLLM may have picked another backend."""
@@ -37,5 +38,13 @@ class Workers:
         return [fault for faults in await self._ask("compare") for fault in faults]
 
     async def _ask(self, question: str) -> list[Any]:
-        engines = await self._core.call_utility_all_async("farspan_attention", question)
-        return [answer for answers in engines for answer in answers]
+        """vLLM would wait for ever for the answer of an engine that has died."""
+        core = self._engine.engine_core
+        asking = asyncio.create_task(core.call_utility_all_async("farspan_attention", question))
+        try:
+            while not (await asyncio.wait([asking], timeout=0.5))[0]:
+                if self._engine.errored:
+                    raise self._engine.dead_error
+        finally:
+            asking.cancel()
+        return [answer for answers in asking.result() for answer in answers]
