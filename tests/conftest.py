@@ -1,4 +1,4 @@
-"""Programs that are not Python's: Chromium, Prometheus and its promtool."""
+"""What tests share: vLLM's cache, and programs such as Chromium and Prometheus."""
 
 import shutil
 
@@ -6,6 +6,14 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_vllm_cache(tmp_path_factory):
+    """Each server has a new home, where vLLM would spend ten seconds inspecting the model again."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VLLM_CACHE_ROOT", str(tmp_path_factory.mktemp("vllm")))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 Compaction = Literal["default", "window", "clear", "off"]
+Depth = Literal["deep", "light"]
 _Text = Annotated[str, Field(min_length=1)]
 _NOTES_CHARS = 1_000_000
 
@@ -41,6 +42,7 @@ class Settings(BaseSettings):
     memory: Literal["model", "verbatim"] = "model"
     background: Literal["on", "off"] = "on"
     recall_tokens: NonNegativeInt | None = None
+    recall_depth: Depth = "deep"
     recall_model: str | None = None
     prose_model: str | None = None
     checkpoint_cache_mib: PositiveInt = 512
@@ -74,6 +76,7 @@ class RequestOptions(BaseModel):
     threshold: PositiveInt | None = None
     keep: NonNegativeInt | None = None
     recall: NonNegativeInt | None = None
+    recall_depth: Depth | None = None
     shorten_newest: bool = False
     pin: list[_Text] = Field(default=[], max_length=64)
     optional: list[_Text] = Field(default=[], max_length=64)

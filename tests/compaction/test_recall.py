@@ -70,17 +70,22 @@ def long_chat(*said):
     return [SYSTEM, user("Hi."), *turns, *chatter(200), assistant()]
 
 
-def test_a_subject_comes_back_when_it_returns_and_not_at_each_later_turn(fit):
+def test_light_recall_brings_a_subject_when_it_returns_and_not_at_each_later_turn(fit):
+    def found(depth):
+        result = fit(messages, 8192, recall=250, recall_depth=depth, checkpoints=cache)
+        return recalled(result.messages)
+
     cache, messages = Cache(1 << 26), long_chat(*SAID * 2, *(f"{s} Twice." for s in SAID))
     messages.append(user("Back to the Lisbon trip and its tram museum."))
-    assert recalled(fit(messages, 8192, recall=250, checkpoints=cache).messages).count("tram") > 4
+    assert found("light").count("tram") > 4
     messages += [assistant("The tram museum is far off."), user("How far off is the tram?")]
-    assert recalled(fit(messages, 8192, recall=250, checkpoints=cache).messages) == ""
+    assert found("light") == "" and "tram" in found("deep")
 
 
-def test_one_rare_word_of_a_long_question_brings_a_few_passages(fit):
+def test_light_recall_brings_a_few_passages_for_one_rare_word(fit):
     question = user("My neighbour's nephew collects postcards, magnets and stamps of any museum.")
-    assert 1 <= recalled(fit([*long_chat(*SAID), question], 8192).messages).count("tram") <= 5
+    result = fit([*long_chat(*SAID), question], 8192, recall_depth="light")
+    assert 1 <= recalled(result.messages).count("tram") <= 5
 
 
 def test_recalled_tool_text_cannot_pass_for_the_user_or_become_a_commitment(fit):
@@ -120,7 +125,7 @@ def test_embeddings_find_what_shares_no_word(fit):
     assert fact not in whole(fit(messages, 8192).messages)
     assert fact in recalled(fit(messages, 8192, aids=Aids(embed)).messages)
     messages[-2] = assistant("The name of your dog is Waffles.")
-    assert recalled(fit(messages, 8192, aids=Aids(embed)).messages) == ""
+    assert recalled(fit(messages, 8192, aids=Aids(embed), recall_depth="light").messages) == ""
 
 
 NOTES = ["Refunds take five working days.", "주차장은 지하 2층에 있습니다."]

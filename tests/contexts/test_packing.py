@@ -8,6 +8,7 @@ import pytest
 
 from farspan.contexts import pack, reading
 from farspan.errors import FarspanError
+from pdfs import pdf
 
 KOREAN = "# 회의록\n배포는 금요일에 합니다.\n"
 
@@ -25,21 +26,6 @@ def names(packed):
 
 def reasons(packed):
     return {item.path: item.reason for item in packed.left_out}
-
-
-def pdf(*pages):
-    kids = " ".join(f"{3 + 2 * n} 0 R" for n in range(len(pages)))
-    objects = ["<</Type/Catalog/Pages 2 0 R>>", f"<</Type/Pages/Kids[{kids}]/Count {len(pages)}>>"]
-    font = "<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
-    for number, text in enumerate(pages):
-        stream = f"BT /F 12 Tf 20 700 Td ({text}) Tj ET"
-        page = f"/Parent 2 0 R/MediaBox[0 0 612 792]/Resources{font}/Contents {4 + 2 * number} 0 R"
-        objects += [
-            f"<</Type/Page{page}>>",
-            f"<</Length {len(stream)}>>stream\n{stream}\nendstream",
-        ]
-    body = "".join(f"{n} 0 obj\n{item}\nendobj\n" for n, item in enumerate(objects, 1))
-    return f"%PDF-1.4\n{body}trailer<</Root 1 0 R>>\n%%EOF".encode()
 
 
 def test_the_text_does_not_depend_on_how_the_files_are_named(tmp_path, monkeypatch):

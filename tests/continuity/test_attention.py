@@ -12,8 +12,8 @@ WRONG = "--proof", "once", "--worker-extension-cls", "wrong_attention.Extension"
 
 
 def answers(http) -> bool:
-    body = {"prompt": "one two three four five", "max_tokens": 1, "temperature": 0}
-    return http.post("/v1/completions", json=body).json()["choices"][0]["text"] == " six"
+    body = {"prompt": "red fox, blue owl, red fox, blue owl, red fox, blue", "max_tokens": 1, "temperature": 0}
+    return http.post("/v1/completions", json=body).json()["choices"][0]["text"] == " owl"
 
 
 def verdict(home):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import httpx
 
-from farspan.compaction.budget import Policy
+from farspan.compaction.budget import Depth, Policy
 from farspan.compaction.messages import text_of
 from farspan.connection import Connection
 from farspan.engine.aids import AidModels
@@ -55,6 +55,7 @@ class Options:
     threshold: int | None = None
     pause: float = 0.2
     upstream_port: int = 8300
+    recall_depth: Depth = "deep"
     recall_model: str | None = None
     quick: bool = False
 
@@ -109,7 +110,7 @@ def _counting(options: Options, stack: contextlib.ExitStack) -> tuple[dict[str, 
     counter = OfflineCounter(options.tokenizer or model)
     # A threshold stands for a longer window than this tokenizer's model may have.
     window = options.window or max(counter.window(), 2 * (options.threshold or 0))
-    policy = Policy(window, threshold=options.threshold)
+    policy = Policy(window, threshold=options.threshold, recall_depth=options.recall_depth)
     own = partial(
         counting.compacting, counter=counter, aids=AidModels(options.recall_model, None).of()
     )

@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -57,7 +56,6 @@ def add_parser(commands: Any) -> None:
 
 def _run(args: argparse.Namespace) -> None:
     """A flag that was not given leaves its option at the dataclass's default."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     benchmark = importlib.import_module(f"farspan_bench.{args.module}")
     given = {field.name: getattr(args, field.name) for field in fields(benchmark.Options)}
     with _interrupted_by(signal.SIGTERM), _interrupted_by(signal.SIGHUP):

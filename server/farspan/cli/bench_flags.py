@@ -67,6 +67,7 @@ def replay(parser: ArgumentParser) -> None:
         help="also play through this gateway, which calls --url or --upstream-port",
     )
     option("--upstream-port", type=positive, metavar="N", help="with --count (default: 8300)")
+    option("--recall-depth", choices=("deep", "light"), help="with --count (default: deep)")
     option("--recall-model", metavar="MODEL", help="with --count: an embedding model")
 
 

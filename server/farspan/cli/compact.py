@@ -37,6 +37,7 @@ def add_parser(commands: Any) -> None:
     option("--pin", **texts, help="keep the message with TEXT")
     option("--optional", **texts, help="drop the message with TEXT first")
     option("--note", **texts, help="show TEXT if it is relevant")
+    option("--recall-depth", choices=["deep", "light"], default="deep")
     option("--recall-model", metavar="MODEL", help="an embedding model, to recall by meaning too")
     option("--prose-model", metavar="MODEL", help="an LLMLingua-2 model, to thin oversized prose")
     option("--shorten-newest", action="store_true", help="shorten the newest message if need be")
@@ -55,7 +56,6 @@ def run(args: argparse.Namespace) -> None:
     request = read_request(args.file)
     history = History(request["messages"], Marks(args.pin, args.optional, notes=args.note))
 
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if not (args.recall_model or args.prose_model or any(m.media for m in history.messages)):
         _do_without_torch()
     from farspan.engine.aids import AidModels
@@ -65,7 +65,13 @@ def run(args: argparse.Namespace) -> None:
     counter = OfflineCounter(args.model, request["tools"])
     window = args.window or counter.window()
     policy = Policy(
-        window, args.max_tokens, args.threshold, args.shorten_newest, args.policy, args.keep
+        window,
+        args.max_tokens,
+        args.threshold,
+        args.shorten_newest,
+        args.policy,
+        args.keep,
+        recall_depth=args.recall_depth,
     )
     result = Compactor(history, policy, Ruler(counter, aids), Cache(max_bytes=0)).fit()
     if args.json:

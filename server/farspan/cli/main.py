@@ -1,6 +1,7 @@
 """The `farspan` command. A command's imports wait until it runs, so that help is instant."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -27,6 +28,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = parse(argv)
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
         args.run(args)
     except FarspanError as error:

@@ -29,6 +29,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "memory": {"choices": ["model", "verbatim"], "help": "verbatim asks the model for no notes"},
     "background": {"choices": ["on", "off"], "help": "off prepares no checkpoint ahead"},
     "recall_tokens": {"metavar": "TOKENS", "help": "the most that a turn recalls; 0 is none"},
+    "recall_depth": {"choices": ["deep", "light"], "help": "light costs half, and finds less"},
     "recall_model": {"metavar": "MODEL", "help": "an embedding model, to recall by meaning too"},
     "prose_model": {"metavar": "MODEL", "help": "an LLMLingua-2 model, to thin oversized prose"},
     "checkpoint_cache_mib": {

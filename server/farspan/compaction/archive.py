@@ -94,13 +94,14 @@ class Archive:
         self.size = self._index.size + 40 * len(spans)
 
     def search(
-        self, history: History, query: str, live: str, embed: Embed | None
+        self, history: History, query: str, live: str, embed: Embed | None, light: bool
     ) -> Iterator[Passage]:
         """The best first. `live` is text that the prompt has, which an answer must improve on."""
         scores, asked = self._index.scores(query), _Query(query, live, self._index)
         facts = list(islice(self._facts(history, asked, scores), _MOST_FACTS))
-        words = self._words(asked, scores)
-        is_follow_up = not words and asked.known > asked.much(_RARE_TERMS_OF_SUBJECT)
+        words = self._words(scores)
+        words = self._needed(words, asked, scores) if light else words
+        is_follow_up = light and not words and asked.known > asked.much(_RARE_TERMS_OF_SUBJECT)
         if embed and not is_follow_up:
             spoken = np.flatnonzero(self._spoken & (self._weight > 0))[-_EMBEDDED:].tolist()
             pool = list(dict.fromkeys([*ranked(scores * self._weight)[:_SHORTLIST], *spoken]))
@@ -122,19 +123,19 @@ class Archive:
                 least = max(least, mass * 0.9)
                 yield number
 
-    def _words(self, query: _Query, scores: Scores) -> list[int]:
-        """The person's words come back on a looser match, with the reply to them as a witness.
+    def _words(self, scores: Scores) -> list[int]:
+        """The person's words come back on a looser match, with the reply to them as a witness."""
+        messages = self._spans[:, 0]
+        best = np.zeros(int(messages.max(initial=0)) + 2, np.float32)
+        np.maximum.at(best, messages, scores)
+        return self._by_value(scores + best[messages + 1] * ~(scores <= 0))
 
-        None do while the prompt has a better match, and only a few unless a subject has returned.
-        """
+    def _needed(self, words: list[int], query: _Query, scores: Scores) -> list[int]:
+        """None while the prompt has a better match, and only a few unless a subject is back."""
         own = self._spoken * self._weight
         match = (self._index.held(query.text) * (own > 0)).max(initial=0)
         if match < query.known * 0.999:  # a tie must not hang on rounding
             return []
-        messages = self._spans[:, 0]
-        best = np.zeros(int(messages.max(initial=0)) + 2, np.float32)
-        np.maximum.at(best, messages, scores)
-        words = self._by_value(scores + best[messages + 1] * ~(scores <= 0))
         if match >= query.much(_RARE_TERMS_OF_SUBJECT):
             return words
         return fused(ranked(scores * own)[:1], words[:_FEW_WORDS])

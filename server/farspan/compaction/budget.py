@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Strategy = Literal["default", "window", "clear"]
+Depth = Literal["deep", "light"]
 
 # Whatever a compaction keeps is computed again. So in a large window it keeps a sixteenth each for
 # the memory and the raw turns, and in a small one these many tokens, or a quarter.
@@ -28,6 +29,8 @@ class Policy:
     """Tokens of recent turns that stay raw."""
     recall: int | None = None
     """The most that one turn may recall, in tokens."""
+    recall_depth: Depth = "deep"
+    """`light` recalls only when a subject returns: half the cost of a long chat, and less found."""
 
     @property
     def remembers(self) -> bool:

@@ -25,6 +25,7 @@ class Allowance:
     """The index of the first message that can have passages recalled."""
     base: int = 0
     per_turn: int = 0
+    light: bool = False
 
 
 @dataclass(frozen=True)

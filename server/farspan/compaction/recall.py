@@ -53,18 +53,20 @@ def allowance(history: History, checkpoint: Checkpoint, policy: Policy, limit: i
     )
     wanted = max(gone // CHARS_PER_TOKEN // 8, _LEAST_PER_TURN) * folded
     per_turn = min(wanted, most(policy) * 4 // 5, spare // 4)
-    return Allowance(history.newest_person(checkpoint.end) or 0, min(base, spare // 2), per_turn)
+    since, light = history.newest_person(checkpoint.end) or 0, policy.recall_depth == "light"
+    return Allowance(since, min(base, spare // 2), per_turn, light)
 
 
 def grant(history: History, allowed: Allowance, start: int, end: int) -> int:
     """What the person's turns in this range add to the allowance.
 
-    A turn adds three quarters of the text since the last, which bounds what recall can cost. What
-    a turn does not spend is left for one that returns to an old subject.
+    A turn adds twice the text since the last, or three quarters of it if recall is light. That
+    bounds what recall can cost. What a turn does not spend is left for later ones.
     """
     people = history.people(max(start, allowed.since), end) if allowed.per_turn else ()
     grown = (history.chars_since_person(index) // CHARS_PER_TOKEN for index in people)
-    return sum(min(allowed.per_turn, _FRAME_TOKENS + tokens * 3 // 4) for tokens in grown)
+    quarters = 3 if allowed.light else 8
+    return sum(min(allowed.per_turn, _FRAME_TOKENS + tokens * quarters // 4) for tokens in grown)
 
 
 @dataclass(frozen=True)
@@ -149,7 +151,8 @@ class Recall:
                 m for m in self.checkpoint.messages[-_LIVE_MESSAGES:] if m.index < message.index
             ]
             before = [*kept, *self.history.messages[start : message.index]][-_LIVE_MESSAGES:]
-            found = self._archive.search(self.history, query, _live(before), embed)
+            light = self.checkpoint.allowance.light
+            found = self._archive.search(self.history, query, _live(before), embed, light)
             yield from (passage for passage in found if passage.message < message.index)
 
     def _text(self, passage: Passage) -> str:

@@ -62,7 +62,8 @@ class Fitter:
         assert strategy != "off"
         keep = settings.compaction_keep if options.keep is None else options.keep
         recall = settings.recall_tokens if options.recall is None else options.recall
-        return Policy(window, max_tokens, threshold, options.shorten_newest, strategy, keep, recall)
+        shorten, depth = options.shorten_newest, options.recall_depth or settings.recall_depth
+        return Policy(window, max_tokens, threshold, shorten, strategy, keep, recall, depth)
 
     def fit(
         self,
