@@ -25,7 +25,7 @@ class Settings(BaseSettings):
 
     kernels: Literal["exact", "stock", "sparse"] | None = None
     """The attention path. `farspan serve` picks exact."""
-    sparse_threshold: float = Field(default=0.2, ge=0, le=1)
+    sparse_threshold: float = Field(default=0.1, ge=0, le=1)
     proof: Literal["once", "always", "off"] | None = None
     """`farspan serve` picks once on CUDA, and off on the CPU."""
     verdict: Path | None = None

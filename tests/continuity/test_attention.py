@@ -12,7 +12,11 @@ WRONG = "--proof", "once", "--worker-extension-cls", "wrong_attention.Extension"
 
 
 def answers(http) -> bool:
-    body = {"prompt": "red fox, blue owl, red fox, blue owl, red fox, blue", "max_tokens": 1, "temperature": 0}
+    body = {
+        "prompt": "red fox, blue owl, " * 4 + "red fox, blue",
+        "max_tokens": 1,
+        "temperature": 0,
+    }
     return http.post("/v1/completions", json=body).json()["choices"][0]["text"] == " owl"
 
 
@@ -38,7 +42,8 @@ def test_a_failed_proof_starts_once_more_on_stock_and_says_why(tmp_path, wrong, 
 
 
 def test_sparse_prefill_passes_its_proof_and_drops_blocks_of_long_prompts_only(tmp_path):
-    flags = "--kernels", "sparse", "--proof", "once", "--max-model-len", "6144"
+    flags = "--kernels", "sparse", "--sparse-threshold", "0.5", "--proof", "once"
+    flags += "--max-model-len", "6144"
     with small(tmp_path, *flags) as server, client(server) as http:
         assert verdict(tmp_path) == {"path": "sparse", "fault": None}
         assert "APPROXIMATELY" in server.log.read_text()

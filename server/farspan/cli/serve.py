@@ -11,7 +11,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "choices": ["exact", "stock", "sparse"],
         "help": "exact (default) reads a shared prefix once; sparse also approximates prefill",
     },
-    "sparse_threshold": {"metavar": "SHARE", "help": "higher skips more (0 to 1, default: 0.2)"},
+    "sparse_threshold": {"metavar": "SHARE", "help": "higher skips more (0 to 1, default: 0.1)"},
     "proof": {
         "choices": ["once", "always", "off"],
         "help": "check the kernels against stock at start-up (default: once on a GPU, else off)",
