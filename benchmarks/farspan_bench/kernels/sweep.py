@@ -18,8 +18,8 @@ from farspan_kernels.sparse_prefill.chunks import BLOCK
 _GPU_CONTEXTS = 1 << 13, 1 << 15, 1 << 17, 1 << 19, 1 << 20
 _QUICK_CONTEXTS = 1 << 13, 1 << 15
 _MOST_UNSHARED = 1 << 17
-REAL_DENSITY = 0.4
-"""About what the default threshold keeps on a real model."""
+REAL_DENSITY = 0.44
+"""What the default threshold keeps on Granite 350M at 32K."""
 
 
 @dataclass(frozen=True)
