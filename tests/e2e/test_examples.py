@@ -11,9 +11,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from pdfs import pdf
 
 from manual import blocks, commands, takes_the_machine
+from pdfs import pdf
 
 SHELL = """
 farspan() {
