@@ -70,7 +70,7 @@ def test_a_command_runs(server, project, command):
 
 @pytest.mark.parametrize("text", [pytest.param(t, id=page) for page, _, t in blocks("python")])
 def test_python_runs(server, client, project, text):
-    history = [{"role": "user", "content": "Say hi."}]
+    history = [{"role": "user", "content": "This is the API reference, v3. Say hi."}]
     names = {"KEY": server.key, "client": client, "history": history}
     names |= dict.fromkeys(["MODEL", "model"], server.model)
     source = IMPORTS * ("import " not in text) + text.replace("http://127.0.0.1:8000", server.url)
