@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any
 
@@ -15,43 +15,47 @@ from farspan.metrics import Metrics
 
 def salt_by_tenant(engine: Any) -> None:
     """Give each key its own prefix cache, so that no tenant can detect another's text."""
-    add_request = engine.engine_core.add_request_async
 
-    async def salted(request: Any) -> None:
-        if (now := exchange.current.get()) and now.tenant:
-            salt = now.tenant.salt(request.cache_salt)
-            request = msgspec.structs.replace(request, cache_salt=salt)
-        await add_request(request)
+    def salted(request: Any) -> Any:
+        now = exchange.current.get()
+        return now.tenant.salt(request.cache_salt) if now and now.tenant else request.cache_salt
 
-    engine.engine_core.add_request_async = salted
+    _set_on_requests(engine, "cache_salt", salted)
 
 
 def salt_all(engine: Any, mark: str) -> None:
     """Approximate KV hashes as exact KV does. Keep them apart in any store that servers share."""
-    add_request = engine.engine_core.add_request_async
 
-    async def salted(request: Any) -> None:
-        salt = hashlib.sha256(f"{mark} {request.cache_salt or ''}".encode()).hexdigest()
-        await add_request(msgspec.structs.replace(request, cache_salt=salt))
+    def salted(request: Any) -> str:
+        return hashlib.sha256(f"{mark} {request.cache_salt or ''}".encode()).hexdigest()
 
-    engine.engine_core.add_request_async = salted
+    _set_on_requests(engine, "cache_salt", salted)
 
 
 def keep_on_one_rank(engine: Any) -> None:
     """With data parallelism each rank has its own cache, and vLLM picks by load alone."""
     core = engine.engine_core
-    if len(core.core_engines) < 2:
-        return
-    add_request = core.add_request_async
 
-    async def placed(request: Any) -> None:
+    def placed(request: Any) -> Any:
         now = exchange.current.get()
         if now and now.conversation and request.data_parallel_rank is None:
-            rank = int(now.conversation, 16) % len(core.core_engines)
-            request = msgspec.structs.replace(request, data_parallel_rank=rank)
+            return int(now.conversation, 16) % len(core.core_engines)
+        return request.data_parallel_rank
+
+    if len(core.core_engines) > 1:
+        _set_on_requests(engine, "data_parallel_rank", placed)
+
+
+def _set_on_requests(engine: Any, field: str, value_for: Callable[[Any], Any]) -> None:
+    """As each goes to the engine core. The tap that was added last acts first."""
+    add_request = engine.engine_core.add_request_async
+
+    async def amended(request: Any) -> None:
+        if (value := value_for(request)) != getattr(request, field):
+            request = msgspec.structs.replace(request, **{field: value})
         await add_request(request)
 
-    core.add_request_async = placed
+    engine.engine_core.add_request_async = amended
 
 
 def check_and_time(engine: Any, metrics: Metrics) -> None:
