@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from farspan.compaction.stages import Compaction
+from farspan.compaction.stages.pipeline import Compaction
 
 RAISE, LOSE = "sabotage-by-raising", "sabotage-by-losing"
 _run = Compaction.run

@@ -11,14 +11,14 @@ import tomllib
 import pytest
 
 from farspan.cli.main import parse
-from farspan.engine.launch import environment, resolved
+from farspan.engine.launcher.launch import environment, resolved
 from farspan.planning.gpus import gpu_table
 from farspan.settings import Settings
 from manual import PAGES, ROOT, blocks, commands, takes_the_machine
 
 PARSE = """
 import json, sys
-from farspan.engine.launch import parse_flags
+from farspan.engine.launcher.launch import parse_flags
 for flags in json.loads(sys.argv[1]):
     parse_flags(flags, "cpu")
 """

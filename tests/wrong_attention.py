@@ -2,7 +2,7 @@
 
 import os
 
-from farspan.engine.cpu import attention
+from farspan.engine.worker.cpu import attention
 
 _attend = attention.paged_attention
 

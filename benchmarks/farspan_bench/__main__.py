@@ -4,7 +4,7 @@ import argparse
 import importlib
 import sys
 
-from farspan.engine.launch import DEFAULT_MODELS, count_gpus
+from farspan.engine.launcher.launch import DEFAULT_MODELS, count_gpus
 
 BENCHMARKS = (
     *("shared_prefix", "overhead", "history", "concurrency", "protocols"),

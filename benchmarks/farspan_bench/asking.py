@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from farspan.engine.launch import count_gpus
+from farspan.engine.launcher.launch import count_gpus
 from farspan_bench.results import Ratio
 from farspan_bench.server import serving
 from farspan_bench.workloads import text

@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from farspan.engine.launch import count_gpus, environment, resolved
+from farspan.engine.launcher.launch import count_gpus, environment, resolved
 from farspan.settings import Settings
 from farspan_bench import workloads
 from farspan_bench.results import Ratio

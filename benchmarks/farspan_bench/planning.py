@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from farspan.planning import Options, Plan, PlanError, plan
-from farspan.planning.parallel import NODE_GPUS
+from farspan.planning.memory.parallel import NODE_GPUS
 from farspan.planning.quantities import GIB
 
 Row = dict[str, Any]

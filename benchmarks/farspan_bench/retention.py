@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import httpx
 
-from farspan.engine.launch import count_gpus
+from farspan.engine.launcher.launch import count_gpus
 from farspan_bench.results import Ratio
 from farspan_bench.server import serving
 from farspan_bench.timing import first_token, fresh_prompt

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import httpx
 
-from farspan.engine.launch import count_gpus
+from farspan.engine.launcher.launch import count_gpus
 from farspan_bench.results import Ratio
 from farspan_bench.server import serving
 from farspan_bench.timing import first_token, fresh_prompt

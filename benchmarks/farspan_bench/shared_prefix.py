@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
-from farspan.engine.launch import count_gpus
+from farspan.engine.launcher.launch import count_gpus
 from farspan_bench.results import Ratio
 from farspan_bench.server import serving
 from farspan_bench.workloads import text

@@ -16,7 +16,7 @@ from typing import Any
 
 import httpx
 
-from farspan.engine.launch import DEFAULT_MODELS, count_gpus
+from farspan.engine.launcher.launch import DEFAULT_MODELS, count_gpus
 from farspan.errors import FarspanError
 from farspan.settings import Settings
 from farspan_bench import series

@@ -54,4 +54,4 @@ class Exchange:
         return self.tenant.owner if self.tenant else ""
 
 
-current: ContextVar[Exchange | None] = ContextVar("exchange", default=None)
+current_exchange: ContextVar[Exchange | None] = ContextVar("exchange", default=None)

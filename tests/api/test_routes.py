@@ -21,7 +21,6 @@ from vllm.entrypoints.openai.responses import api_router as responses_router
 from vllm.entrypoints.serve.instrumentator import metrics as metrics_router
 from vllm.plugins.endpoint_plugins.interface import attach_endpoint_plugins
 
-from farspan import exchange
 from farspan.api.access import Access
 from farspan.api.gate import Gate
 from farspan.api.plugin import FarspanPlugin
@@ -29,6 +28,7 @@ from farspan.api.replies import HEADER
 from farspan.api.services import Services
 from farspan.compaction.handover import Handover, SummaryUsage
 from farspan.errors import HandedOver, PromptTooLong
+from farspan.exchange import current_exchange
 from farspan.settings import Settings
 
 PERIOD, SLOW, READ_TIMEOUT = 0.05, 1.5, 1.0
@@ -54,7 +54,7 @@ class Script:
             raise
         if self.error:
             raise self.error
-        now = exchange.current.get()
+        now = current_exchange.get()
         now.handover, now.summary = Handover([]), SummaryUsage(600, 512, 70)
         raise HandedOver
 
@@ -99,7 +99,7 @@ def running(tmp_path_factory):
         yield app.state, services, f"http://127.0.0.1:{listener.getsockname()[1]}"
         server.should_exit = True
         thread.join()
-    services.archive.close()
+    services.responses.close()
 
 
 @pytest.fixture
@@ -158,7 +158,7 @@ def test_where_a_response_goes_if_its_request_does_not_say(up, default, kept):
     stored = up.client.responses.create(input=TRIGGERED, store=True).id
     for previous, durable in zip((None, stored), kept, strict=True):
         name = up.client.responses.create(input=TRIGGERED, previous_response_id=previous).id
-        chain = asyncio.run(services.archive.load("", name, history=False))
+        chain = asyncio.run(services.responses.load("", name, history=False))
         assert (chain and chain.durable) == durable
 
 

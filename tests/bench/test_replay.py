@@ -4,7 +4,7 @@ import httpx
 
 from conversations import SYSTEM, assistant, exchange, user
 from farspan.cli.main import main
-from farspan.engine.offline import OfflineCounter
+from farspan.tokens.offline import OfflineCounter
 from farspan_bench.replay import fidelity
 from farspan_bench.replay.remote import Remote
 from farspan_bench.replay.transcripts import Transcript, seeded

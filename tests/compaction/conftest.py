@@ -6,7 +6,7 @@ from farspan.compaction.cache import Cache
 from farspan.compaction.compactor import Compactor
 from farspan.compaction.history import History, Marks
 from farspan.compaction.messages import read_messages
-from farspan.compaction.ruler import Ruler
+from farspan.compaction.token_counts import TokenCounts
 
 
 @pytest.fixture(scope="session")
@@ -19,13 +19,13 @@ def compactor():
         checkpoints=None,
         scope=b"",
         resumed=None,
-        aids=None,
+        scorers=None,
         **options,
     ):
         marks = {key: options.pop(key) for key in Marks.__annotations__ if key in options}
         history = History(read_messages(messages), Marks(**marks), resumed)
-        ruler, cache = Ruler(counter or ToyCounter(), aids), checkpoints or Cache(1 << 26)
-        return Compactor(history, Policy(window, **options), ruler, cache, scope)
+        counts, cache = TokenCounts(counter or ToyCounter(), scorers), checkpoints or Cache(1 << 26)
+        return Compactor(history, Policy(window, **options), counts, cache, scope)
 
     return compactor
 

@@ -6,7 +6,7 @@ from conversations import STYLES, SYSTEM, ToyCounter, assistant, conversation, e
 from farspan.compaction.checkpoints import Checkpoint
 from farspan.compaction.history import History
 from farspan.compaction.overflow import Overflows
-from farspan.compaction.ruler import Ruler
+from farspan.compaction.token_counts import TokenCounts
 
 
 class Forgetful(ToyCounter):
@@ -34,15 +34,15 @@ def test_it_finds_the_request_that_counting_every_one_would(counter, seed):
     for message in messages:
         if "reasoning" in message:
             message["reasoning"] *= 8
-    history, ruler, rng = History(messages), Ruler(counter), random.Random(seed)
-    start = Checkpoint(1, ruler.frame(history.head))
+    history, counts, rng = History(messages), TokenCounts(counter), random.Random(seed)
+    start = Checkpoint(1, counts.frame(history.head))
     sizes = {end: counter.prompt(messages[:end]) for end in history.stops(1)}
-    overflows = Overflows(history, ruler)  # what it has learnt must not change an answer
+    overflows = Overflows(history, counts)  # what it has learnt must not change an answer
     for size in rng.sample(list(sizes.values()), 12):
         for room in (size - 1, size):
             rooms = {end: room + rng.choice((0, 0, 0, 300)) for end in sizes}
             expected = next((end for end in sizes if sizes[end] > rooms[end]), None)
-            assert Overflows(history, ruler).first(start, rooms.items()) == expected
+            assert Overflows(history, counts).first(start, rooms.items()) == expected
             assert overflows.first(start, rooms.items()) == expected
 
 

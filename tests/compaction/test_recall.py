@@ -15,7 +15,7 @@ from conversations import (
     whole,
 )
 from farspan.compaction.cache import Cache
-from farspan.compaction.ruler import Aids
+from farspan.compaction.token_counts import Scorers
 
 FACTS = {
     "Which code opens the Lisbon vault?": "The vault in Lisbon opens with the code 7719.",
@@ -123,9 +123,11 @@ def test_embeddings_find_what_shares_no_word(fit):
     messages = [SYSTEM, user("Hi."), assistant(), user(fact), *chatter(150), assistant()]
     messages.append(user("Name of the dog?"))
     assert fact not in whole(fit(messages, 8192).messages)
-    assert fact in recalled(fit(messages, 8192, aids=Aids(embed)).messages)
+    assert fact in recalled(fit(messages, 8192, scorers=Scorers(embed)).messages)
     messages[-2] = assistant("The name of your dog is Waffles.")
-    assert recalled(fit(messages, 8192, aids=Aids(embed), recall_depth="light").messages) == ""
+    assert (
+        recalled(fit(messages, 8192, scorers=Scorers(embed), recall_depth="light").messages) == ""
+    )
 
 
 NOTES = ["Refunds take five working days.", "주차장은 지하 2층에 있습니다."]

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from conversations import ToyCounter, prose
-from farspan.compaction.lines import compress
-from farspan.compaction.search import Index, fused, passages, ranked
+from farspan.compaction.recall.search import Index, fused, passages, ranked
+from farspan.compaction.stages.lines import compress
 
 TEXTS = [
     "The parser calls readConfigFile before it opens the socket.",

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from conversations import ToyCounter
 from farspan.compaction import ledger
 from farspan.compaction.history import History
-from farspan.compaction.lines import compress
 from farspan.compaction.messages import Message, Voice
 from farspan.compaction.quotes import quotes
+from farspan.compaction.stages.lines import compress
 from farspan.compaction.voices import voices
 
 tokens = ToyCounter().text

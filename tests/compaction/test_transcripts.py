@@ -9,7 +9,7 @@ import pytest
 from conversations import requests_of
 from farspan.compaction.cache import Cache
 from farspan.compaction.messages import read_messages
-from farspan.engine.offline import OfflineCounter
+from farspan.tokens.offline import OfflineCounter
 
 FOLDER = Path(__file__).parents[3] / "shared/data/transcripts"
 FILES = sorted(Path(os.environ.get("FARSPAN_TRANSCRIPTS", FOLDER)).glob("*.json"))

@@ -19,7 +19,7 @@ from farspan import metrics
 from farspan.compaction.budget import Policy
 from farspan.compaction.history import History
 from farspan.compaction.preview import preview
-from farspan.compaction.ruler import Ruler
+from farspan.compaction.token_counts import TokenCounts
 from farspan.web import pages
 
 MARKUP = "<img src=x onerror=alert(1)><b>"
@@ -43,7 +43,9 @@ def stand_in():
     async def compact(request: Request, window: int = 2048):
         app.state.asked = await request.json()
         history = History(app.state.asked["messages"])
-        return Response(msgspec.json.encode(preview(history, Policy(window), Ruler(ToyCounter()))))
+        return Response(
+            msgspec.json.encode(preview(history, Policy(window), TokenCounts(ToyCounter())))
+        )
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         app.state.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -193,7 +195,7 @@ def test_a_preview_shows_each_fate_and_markup_stays_text(page):
     rule, log = f"Never write {MARKUP} here.", f"{MARKUP}\n{output(random.Random(0), 900)}"
     messages = [user(rule), *chatter(20), *exchange(log)]
     submit(page, json.dumps(messages))
-    seen = preview(History(messages), Policy(2048), Ruler(ToyCounter()))
+    seen = preview(History(messages), Policy(2048), TokenCounts(ToyCounter()))
     expect(page.locator(".outcome .fate")).to_have_text([o.fate for o in seen.outcomes])
     expect(page.locator("#verdict")).to_contain_text(f"become {seen.report.tokens_after:,}")
     expect(page.locator("#verdict pre").first).to_contain_text(rule)

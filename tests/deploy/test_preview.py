@@ -25,13 +25,13 @@ from farspan.compaction.compactor import Compactor
 from farspan.compaction.history import History, Marks
 from farspan.compaction.memory import defanged
 from farspan.compaction.preview import EXCERPT_CHARS, preview
-from farspan.compaction.ruler import Ruler
+from farspan.compaction.token_counts import TokenCounts
 
 WINDOW = 2048
 
 
 def previewed(messages, marks=None, **policy):
-    return preview(History(messages, marks), Policy(WINDOW, **policy), Ruler(ToyCounter()))
+    return preview(History(messages, marks), Policy(WINDOW, **policy), TokenCounts(ToyCounter()))
 
 
 def fates(seen):
@@ -42,7 +42,9 @@ def fates(seen):
 def test_the_fates_account_for_the_servers_prompt(style):
     messages, rules = conversation(4, style)
     seen = previewed(messages)
-    served = Compactor(History(messages), Policy(WINDOW), Ruler(ToyCounter()), Cache(1 << 26)).fit()
+    served = Compactor(
+        History(messages), Policy(WINDOW), TokenCounts(ToyCounter()), Cache(1 << 26)
+    ).fit()
     assert (seen.messages, seen.report) == (served.messages, served.report)
     for sent, outcome in zip(messages, seen.outcomes, strict=True):
         assert (outcome.fate == "kept") == any(sent is wire for wire in seen.messages) or (

@@ -32,8 +32,8 @@ from vllm.v1.outputs import KVConnectorOutput, ModelRunnerOutput
 from vllm.v1.request import Request, RequestStatus
 from vllm.v1.structured_output import StructuredOutputManager
 
-from farspan.engine.core import scheduler_class
-from farspan.engine.retention import hints
+from farspan.engine import hints
+from farspan.engine.core.extension import scheduler_class
 
 BLOCK = 16
 _BLOCK_BYTES = BLOCK * 2 * 32 * 4

@@ -1,7 +1,7 @@
 import pytest
 
 from farspan.api.retention import read
-from farspan.engine.retention.wishes import Breakpoint, locate
+from farspan.engine.frontend.retention.breakpoints import Breakpoint, locate
 from farspan.errors import RequestError
 
 HOUR = 3600

@@ -7,11 +7,11 @@ import vllm
 from torch import nn, tensor
 from torch.testing import assert_close
 
-from farspan.engine.cpu import batch_operators as batch
-from farspan.engine.cpu.linear import pack_linear_layers
-from farspan.engine.cpu.operators import RUNNER_OPERATORS
-from farspan.engine.cpu.pool import pool_bytes
-from farspan.engine.cpu.sampling_operators import apply_logit_bias, gumbel_sample
+from farspan.engine.worker.cpu import batch_operators as batch
+from farspan.engine.worker.cpu.linear import pack_linear_layers
+from farspan.engine.worker.cpu.operators import RUNNER_OPERATORS
+from farspan.engine.worker.cpu.pool import pool_bytes
+from farspan.engine.worker.cpu.sampling_operators import apply_logit_bias, gumbel_sample
 
 # Request 2 decodes at position 5. Request 0 prefills positions 2 to 4 of its 6.
 STATES, EDGES = tensor([2, 0]), tensor([0, 1, 4], dtype=torch.int32)

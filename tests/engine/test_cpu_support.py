@@ -71,7 +71,7 @@ def test_the_platform_is_off_unless_asked_for(monkeypatch):
 def test_a_hybrid_architecture_with_only_attention_gets_the_defaults(on_cpu, tmp_path):
     assert on_cpu(resolve, tmp_path, GRANITE, "") == {
         "dtype": "torch.float32",
-        "worker": "farspan.engine.cpu.worker.TorchCpuWorker",
+        "worker": "farspan.engine.worker.cpu.worker.TorchCpuWorker",
         "executor": "uni",
         "prefix_caching": True,
         "chunked_prefill": True,

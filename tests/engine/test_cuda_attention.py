@@ -81,7 +81,7 @@ def make_rig(folder: Path, head_size=64, kernels="exact", drafts=None, **layer_o
     from vllm.v1.kv_cache_interface import AttentionSpec
     from vllm.v1.worker.workspace import init_workspace_manager
 
-    from farspan.engine.attention.paths import PathBuilder, drain
+    from farspan.engine.worker.paths import PathBuilder, drain
 
     os.environ["FARSPAN_KERNELS"], stock_calls = kernels, []
     drain()
@@ -136,7 +136,7 @@ def decode_step(folder: Path) -> None:
 
 
 def lengths_left_to_stock(folder: Path, requests, queries, drafts=None, mixed=None) -> list[int]:
-    from farspan.engine.cuda import attention
+    from farspan.engine.worker.cuda import attention
 
     rig = make_rig(folder, drafts=drafts)
     with pytest.MonkeyPatch.context() as patch:
@@ -147,7 +147,7 @@ def lengths_left_to_stock(folder: Path, requests, queries, drafts=None, mixed=No
 
 def sparse_step(folder: Path) -> None:
     """Random keys give the selector nothing to drop, so the chunk returns to FlashAttention."""
-    from farspan.engine.attention.paths import drain
+    from farspan.engine.worker.paths import drain
 
     rig = make_rig(folder, kernels="sparse")
     batch = make_batch([({}, 20), ({}, 4200)], query_lengths=[1, 512], dtype=torch.float16)
@@ -158,8 +158,8 @@ def sparse_step(folder: Path) -> None:
 
 def proof(folder: Path) -> list[list[str]]:
     """Its faults as the kernels are, and with the keys of each tile taken from the next page."""
-    from farspan.engine.attention.paths import running
-    from farspan.engine.proof.kernels import compare_kernels
+    from farspan.engine.worker.paths import running
+    from farspan.engine.worker.proof import compare_kernels
     from farspan_kernels.shared_decode import triton_attention as decode
     from farspan_kernels.sparse_prefill import triton_attention as sparse
 

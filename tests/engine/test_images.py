@@ -19,17 +19,16 @@ from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionReque
 from vllm.renderers import ChatParams, TokenizeParams, renderer_from_config
 
 from conversations import text
-from farspan import exchange
 from farspan.compaction.budget import Policy
 from farspan.compaction.cache import Cache
 from farspan.compaction.compactor import Compactor
 from farspan.compaction.history import History
-from farspan.compaction.ruler import Ruler
-from farspan.engine.offline import OfflineCounter
-from farspan.engine.rendering import Rendering, adopt_tokenization
-from farspan.engine.seam import Seam
-from farspan.exchange import Exchange
+from farspan.compaction.token_counts import TokenCounts
+from farspan.engine.frontend.rendering import Rendering, adopt_tokenization
+from farspan.engine.frontend.seam import Seam
+from farspan.exchange import Exchange, current_exchange
 from farspan.tenants import Tenant
+from farspan.tokens.offline import OfflineCounter
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
@@ -54,7 +53,7 @@ def new_seam(**options):
 
 
 async def prompt_of(seam, message, tenant=None):
-    exchange.current.set(Exchange(0, tenant))
+    current_exchange.set(Exchange(0, tenant))
     request = ChatCompletionRequest(messages=[copy.deepcopy(message)])
     return (await seam.preprocess_chat(request, [message]))[1][0]
 
@@ -64,7 +63,7 @@ def test_recent_images_stay_and_are_counted_at_their_true_size():
     messages.append({"role": "user", "content": "Is <image> the last one?"})
 
     def fit(counter):
-        return Compactor(History(messages), Policy(2048), Ruler(counter), Cache(0)).fit()
+        return Compactor(History(messages), Policy(2048), TokenCounts(counter), Cache(0)).fit()
 
     async def served():
         renderer = new_renderer()
@@ -100,7 +99,7 @@ def test_an_images_uuid_names_it_for_one_tenant_only():
 SERVE = """
 import json, sys
 from farspan.cli.main import main
-from farspan.engine import launch
+from farspan.engine.launcher import launch
 parse = launch.parse_flags
 def stop_before_serving(*arguments):
     from vllm.entrypoints.cli.serve import ServeSubcommand

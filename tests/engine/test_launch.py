@@ -5,14 +5,14 @@ import sys
 
 import pytest
 
-from farspan.engine.launch import environment, resolved
+from farspan.engine.launcher.launch import environment, resolved
 from farspan.errors import FarspanError
 from farspan.settings import Settings
 
 # vLLM picks its platform once per process, so its parser is built in a process of its own.
 PARSE = """
 import json, sys
-from farspan.engine.launch import parse_flags
+from farspan.engine.launcher.launch import parse_flags
 names = "model host max_model_len tool_call_parser enable_auto_tool_choice".split()
 parsed = [parse_flags(flags, device) for device, *flags in json.loads(sys.argv[1])]
 print(json.dumps([[getattr(args, name) for name in names] for args in parsed]))
@@ -42,8 +42,8 @@ def test_the_environment_sends_nothing_and_loads_our_plugins():
 
 SIZE_TIER = """
 import copy, json, sys
-from farspan.engine.launch import parse_flags, size_offload_tier
-from farspan.engine.retention import offload
+from farspan.engine.launcher.launch import parse_flags, size_offload_tier
+from farspan.engine.core.retention import offload
 from farspan.settings import Settings
 assert min(offload.host_memory()) > 0
 sizes, plain = [], parse_flags([], "cpu")

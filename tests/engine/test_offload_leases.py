@@ -5,8 +5,8 @@ import time
 import pytest
 
 from engine.bare_scheduler import BLOCK, Engine, fresh
-from farspan.engine.retention.hints import Hint
-from farspan.engine.retention.scheduler import list_prefixes, release_prefixes
+from farspan.engine.core.retention.scheduler import list_prefixes, release_prefixes
+from farspan.engine.hints import Hint
 
 POOL, TIER = 100, 400
 

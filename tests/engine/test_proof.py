@@ -4,9 +4,10 @@ from argparse import Namespace
 
 import pytest
 
-from farspan.engine.proof import relaunch, verdicts
-from farspan.engine.proof.generation import fault_between
-from farspan.engine.proof.verdicts import Verdict
+from farspan.engine import verdicts
+from farspan.engine.frontend.attention.generation import fault_between
+from farspan.engine.launcher import relaunch
+from farspan.engine.verdicts import Verdict
 from farspan.settings import Settings
 
 H100 = ["NVIDIA H100, driver 580"]

@@ -9,9 +9,9 @@ from vllm.v1.engine import EngineCoreRequest
 from vllm.v1.engine.core_client import DPLBAsyncMPClient
 
 from conversations import SYSTEM, chatter, user
-from farspan import exchange
 from farspan.compaction.history import origin
-from farspan.engine.taps import keep_on_one_rank
+from farspan.engine.frontend.client import keep_on_one_rank
+from farspan.exchange import Exchange, current_exchange
 
 
 def test_a_conversation_stays_on_one_rank_and_conversations_spread():
@@ -34,7 +34,7 @@ def test_a_conversation_stays_on_one_rank_and_conversations_spread():
 
     async def ranks(*histories, rank=None):
         for messages in histories:
-            exchange.current.set(exchange.Exchange(0, conversation=messages and origin(messages)))
+            current_exchange.set(Exchange(0, conversation=messages and origin(messages)))
             fields = dict.fromkeys(EngineCoreRequest.__struct_fields__[:9])
             fields |= {"request_id": str(len(chosen)), "sampling_params": SamplingParams()}
             await core.add_request_async(EngineCoreRequest(**fields | {"data_parallel_rank": rank}))

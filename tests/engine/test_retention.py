@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from engine.bare_scheduler import BLOCK, Engine, fresh
-from farspan.engine.kv_pool import count_blocks
-from farspan.engine.retention import leases
-from farspan.engine.retention.hints import Hint
-from farspan.engine.retention.scheduler import list_prefixes, release_prefixes
+from farspan.engine.core.kv_pool import count_blocks
+from farspan.engine.core.retention import leases
+from farspan.engine.core.retention.scheduler import list_prefixes, release_prefixes
+from farspan.engine.hints import Hint
 
 POOL = 200
 
@@ -77,8 +77,8 @@ def test_a_growing_conversation_stays_one_lease(engine):
 def test_each_breakpoint_has_its_own_time_and_use_renews_it(engine, clock):
     system = fresh(10 * BLOCK)
     whole = system + fresh(10 * BLOCK)
-    wishes = [Hint("a", len(system), 3600), Hint("a", len(whole), 300)]
-    engine.serve([*whole, 1], retain=wishes, salt="a")
+    hints = [Hint("a", len(system), 3600), Hint("a", len(whole), 300)]
+    engine.serve([*whole, 1], retain=hints, salt="a")
     clock.now += 200
     keep(engine, whole)
     keep(engine, system)  # five minutes, which must not cut the hour short
@@ -168,8 +168,8 @@ def test_no_block_is_lost_under_random_traffic(layers, clock):
     for _ in range(400):
         prompt, tenant = rng.choice(documents) + fresh(rng.randrange(1, 300)), rng.choice("abc")
         ends = (rng.randrange(len(prompt) + 1) for _ in range(rng.randrange(3)))
-        wishes = [Hint(tenant, end, rng.choice([30, 300])) for end in ends]
-        name = engine.add(prompt, answer=rng.randrange(1, 20), retain=wishes, salt=tenant)
+        hints = [Hint(tenant, end, rng.choice([30, 300])) for end in ends]
+        name = engine.add(prompt, answer=rng.randrange(1, 20), retain=hints, salt=tenant)
         for _ in range(rng.randrange(20)):
             engine.step()
         if rng.random() < 0.1:

@@ -5,7 +5,7 @@ from transformers import AutoTokenizer
 
 from conversations import SYSTEM, assistant, user
 from farspan.compaction.suffix import continuable, suffix
-from farspan.engine.offline import OfflineCounter
+from farspan.tokens.offline import OfflineCounter
 
 MESSAGES = [SYSTEM, user("Add 2 and 2."), assistant("<think>Hm.</think>4"), user("And 3?")]
 THINKS_ALOUD = (

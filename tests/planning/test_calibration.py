@@ -4,11 +4,11 @@ import pytest
 
 from farspan.cli.main import main
 from farspan.planning import Calibration, Options, PlanError, gpu_table, plan, read_calibration
-from farspan.planning.calibration import Rates
-from farspan.planning.deployment import Deployment
-from farspan.planning.fitting import Measured, calibrate
+from farspan.planning.memory.deployment import Deployment
 from farspan.planning.models.reader import read_shape
-from farspan.planning.timing import Timing
+from farspan.planning.speed.calibration import Rates
+from farspan.planning.speed.rates import Measured, calibrate
+from farspan.planning.speed.timing import Timing
 
 RATES = Rates(
     linear_tflops=400,

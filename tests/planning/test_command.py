@@ -14,7 +14,7 @@ from vllm.platforms import current_platform
 
 from farspan.cli.main import main
 from farspan.cli.plan_flags import FLAGS
-from farspan.engine.launch import parse_flags
+from farspan.engine.launcher.launch import parse_flags
 from farspan.planning import Options, plan
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -6,7 +6,7 @@ import transformers
 
 from farspan.planning.models.families import FAMILIES
 from farspan.planning.models.reader import read_shape
-from farspan.planning.shape import Attention, Recurrence
+from farspan.planning.models.shape import Attention, Recurrence
 
 NOT_IN_TRANSFORMERS = {"internlm2", "kimi_k2", "nemotron-nas", "phi3_v"}
 ENCLOSED = {name for name in FAMILIES if "_vl_" in name}

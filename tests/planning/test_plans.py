@@ -1,11 +1,11 @@
 import pytest
 
 from farspan.planning import Gpu, Options, PlanError, gpu_table, plan, textbook, tokens
-from farspan.planning.flops import prefill_flops
 from farspan.planning.gpus import require_gpu
 from farspan.planning.models.reader import read_shape
+from farspan.planning.models.sources import Checkpoint
 from farspan.planning.served import Served, plan_served
-from farspan.planning.sources import Checkpoint
+from farspan.planning.speed.flops import prefill_flops
 
 GIB = 2**30
 

@@ -11,9 +11,9 @@ import pytest
 from playwright.sync_api import expect
 
 from farspan.planning import Options, PlanError, gpu_table, plan
+from farspan.planning.models.sources import Checkpoint
 from farspan.planning.served import Served
-from farspan.planning.sources import Checkpoint
-from farspan.web.desk import Desk, Question
+from farspan.web.plan_service import PlanService, Question
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -109,12 +109,12 @@ def test_a_running_server_asks_the_hub_as_a_stranger(llama, folder, monkeypatch)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", measure)
     own = Checkpoint("own", llama)
-    desk = Desk(gpu_table(), own, lambda: len, served=Served(own, {}, None, 1, 1.0))
-    assert desk.answer(Question(model="some/model")).fits
+    service = PlanService(gpu_table(), own, lambda: len, served=Served(own, {}, None, 1, 1.0))
+    assert service.answer(Question(model="some/model")).fits
     with pytest.raises(PlanError, match="too large"):
-        desk.answer(Question(model="some/giant"))
+        service.answer(Question(model="some/giant"))
     with pytest.raises(PlanError, match="tokenizer is not at hand"):
-        desk.answer(Question(model="some/model", files={"a": "text"}))
+        service.answer(Question(model="some/model", files={"a": "text"}))
     assert [(call["token"], bool(call["cache_dir"])) for call in calls] == [(False, True)]
 
 

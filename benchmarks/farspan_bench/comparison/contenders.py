@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from farspan.engine import launch
+from farspan.engine.launcher import launch
 from farspan.errors import FarspanError
 from farspan.settings import Settings
 from farspan_bench.server import VLLM

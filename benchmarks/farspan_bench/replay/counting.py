@@ -7,11 +7,11 @@ from farspan.compaction.cache import Cache
 from farspan.compaction.compactor import Compactor
 from farspan.compaction.history import History, turns
 from farspan.compaction.messages import Wire
-from farspan.compaction.ruler import Aids, Ruler
 from farspan.compaction.suffix import continuable, suffix
 from farspan.compaction.summary import Question
-from farspan.engine.offline import OfflineCounter
+from farspan.compaction.token_counts import Scorers, TokenCounts
 from farspan.errors import RequestError
+from farspan.tokens.offline import OfflineCounter
 from farspan_bench.replay.transcripts import Transcript
 from farspan_bench.replay.turns import SUMMARY_TOKENS, Played, Turn
 
@@ -53,7 +53,7 @@ def unlimited(
 
 
 def compacting(
-    transcript: Transcript, counter: OfflineCounter, policy: Policy, aids: Aids
+    transcript: Transcript, counter: OfflineCounter, policy: Policy, scorers: Scorers
 ) -> Iterator[Played]:
     """The server's own compactor, with pauses long enough for its work in the background."""
     engine, cache = CountingEngine(counter), Cache(1 << 29)
@@ -68,7 +68,7 @@ def compacting(
 
     for end in transcript.requests():
         history = History(transcript.messages[:end])
-        compactor = Compactor(history, policy, Ruler(counter, aids), cache)
+        compactor = Compactor(history, policy, TokenCounts(counter, scorers), cache)
         try:
             result = compactor.fit()
         except RequestError as error:
@@ -87,12 +87,12 @@ def sliding(transcript: Transcript, counter: OfflineCounter, limit: int) -> Iter
     """The usual way: at each turn, the system prompt and as many of the newest turns as fit."""
     engine, history = CountingEngine(counter), History(transcript.messages)
     counter.tools = transcript.tools
-    ruler, head = Ruler(counter), transcript.messages[: len(history.head)]
-    free, start = limit - ruler.frame(history.head), len(head)
+    counts, head = TokenCounts(counter), transcript.messages[: len(history.head)]
+    free, start = limit - counts.frame(history.head), len(head)
     for end in transcript.requests():
         before = start
         kept = turns(history.messages[start:end])
-        while len(kept) > 1 and sum(map(ruler.messages, kept)) > free:
+        while len(kept) > 1 and sum(map(counts.messages, kept)) > free:
             start += len(kept.pop(0))
         prompt = [*head, *transcript.messages[start:end]]
         try:

@@ -15,9 +15,9 @@ import httpx
 from farspan.compaction.budget import Depth, Policy
 from farspan.compaction.messages import text_of
 from farspan.connection import Connection
-from farspan.engine.aids import AidModels
-from farspan.engine.offline import OfflineCounter
+from farspan.engine.frontend.auxiliary_models import AuxiliaryModels
 from farspan.errors import FarspanError
+from farspan.tokens.offline import OfflineCounter
 from farspan_bench import endpoint
 from farspan_bench.progress import tracked
 from farspan_bench.replay import counting, fidelity, transcripts
@@ -112,7 +112,9 @@ def _counting(options: Options, stack: contextlib.ExitStack) -> tuple[dict[str, 
     window = options.window or max(counter.window(), 2 * (options.threshold or 0))
     policy = Policy(window, threshold=options.threshold, recall_depth=options.recall_depth)
     own = partial(
-        counting.compacting, counter=counter, aids=AidModels(options.recall_model, None).of()
+        counting.compacting,
+        counter=counter,
+        scorers=AuxiliaryModels(options.recall_model, None).of(),
     )
     players: dict[str, Player] = {
         _FLOOR: partial(counting.unlimited, counter=counter, replies=True),

@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from farspan.compaction.messages import Wire, read_messages
-from farspan.engine.offline import OfflineCounter
 from farspan.errors import FarspanError
+from farspan.tokens.offline import OfflineCounter
 from farspan_bench.replay.counting import CountingEngine
 from farspan_bench.replay.turns import SUMMARY_TOKENS, Turn
 

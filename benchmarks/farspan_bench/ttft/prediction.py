@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from farspan.planning import Calibration, Options, PlanError, gpu_table, read_calibration
-from farspan.planning.deployment import Deployment
-from farspan.planning.fitting import Measured, calibrate
 from farspan.planning.gpus import find_gpu
+from farspan.planning.memory.deployment import Deployment
+from farspan.planning.models.sources import open_checkpoint
 from farspan.planning.planner import check_calibration, chosen_gpu, shape_of
-from farspan.planning.sources import open_checkpoint
-from farspan.planning.timing import Timing, timing_of
+from farspan.planning.speed.rates import Measured, calibrate
+from farspan.planning.speed.timing import Timing, timing_of
 from farspan_bench import machine
 from farspan_bench.endpoint import Endpoint, optional
 

@@ -7,9 +7,9 @@ from statistics import median
 from typing import TYPE_CHECKING
 
 from farspan.planning import PlanError
-from farspan.planning.fitting import Measured
 from farspan.planning.quantities import duration, figure
-from farspan.planning.timing import Timing
+from farspan.planning.speed.rates import Measured
+from farspan.planning.speed.timing import Timing
 from farspan_bench.chat import Reply
 from farspan_bench.plots import legend_above, log_scale
 from farspan_bench.report import Figure, Report, Section

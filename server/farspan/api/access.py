@@ -61,14 +61,14 @@ class Access:
 
 
 async def within_budget(
-    app: ASGIApp, now: Exchange, scope: Scope, receive: Receive, send: Send
+    app: ASGIApp, exchange: Exchange, scope: Scope, receive: Receive, send: Send
 ) -> None:
     """Run the app, and keep its reply back until the budget has admitted the request.
 
     The tokens are known only as a request enters the engine. By then vLLM has begun a stream's
     reply, and it words errors its own way.
     """
-    if now.tenant is None or now.tenant.budget is None or scope["type"] != "http":
+    if exchange.tenant is None or exchange.tenant.budget is None or scope["type"] != "http":
         return await app(scope, receive, send)
     waiting: list[Message] | None = []
 
@@ -78,7 +78,7 @@ async def within_budget(
             return await send(message)
         waiting.append(message)
         is_last = message["type"] == "http.response.body" and not message.get("more_body")
-        if not now.refusal and (now.admitted or is_last):
+        if not exchange.refusal and (exchange.admitted or is_last):
             ready, waiting = waiting, None
             for each in ready:
                 await send(each)
@@ -86,7 +86,7 @@ async def within_budget(
     try:
         await app(scope, receive, once_admitted)
     except Exception:
-        if waiting is None or not now.refusal:
+        if waiting is None or not exchange.refusal:
             raise
-    if waiting is not None and now.refusal:
-        await refusal(now.refusal, scope)(scope, receive, send)
+    if waiting is not None and exchange.refusal:
+        await refusal(exchange.refusal, scope)(scope, receive, send)

@@ -7,11 +7,10 @@ from typing import Any
 from fastapi import Request, Response
 from vllm.entrypoints.serve.utils.api_utils import load_aware_call, with_cancellation
 
-from farspan import exchange
 from farspan.api.fields import Json
 from farspan.api.refusals import refusal
 from farspan.errors import RequestError
-from farspan.exchange import Exchange
+from farspan.exchange import Exchange, current_exchange
 
 Handler = Callable[..., Awaitable[Response]]
 
@@ -31,17 +30,17 @@ def cancellable(handler: Handler) -> Handler:
 
 
 def current() -> Exchange:
-    now = exchange.current.get()
-    assert now is not None, "the gate opens an exchange for each request"
-    return now
+    exchange = current_exchange.get()
+    assert exchange is not None, "the gate opens an exchange for each request"
+    return exchange
 
 
 def opened() -> tuple[Exchange, Json]:
     """The exchange, and the body that the gate has parsed."""
-    now = current()
-    if not isinstance(now.body, dict):
+    exchange = current()
+    if not isinstance(exchange.body, dict):
         raise RequestError("the request body must be a JSON object")
-    return now, now.body
+    return exchange, exchange.body
 
 
 def handler_of(request: Request, name: str) -> Any:

@@ -11,14 +11,14 @@ from pydantic import ValidationError
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.entrypoints.serve.utils.api_utils import with_cancellation
 
-from farspan import exchange
 from farspan.api.refusals import accepted
 from farspan.api.services import services
 from farspan.api.validation import validate
 from farspan.compaction.messages import read_messages, read_tools
 from farspan.compaction.preview import Preview
-from farspan.engine.previewing import Previewer
+from farspan.engine.frontend.previewing import Previewer
 from farspan.errors import BadField, RequestError
+from farspan.exchange import current_exchange
 from farspan.planning import PlanError, quantities
 from farspan.settings import complaint
 
@@ -49,16 +49,19 @@ async def preview_compaction(raw_request: Request, window: str | None = None) ->
 
     No model is called, and nothing is stored.
     """
-    now, chat = exchange.current.get(), getattr(raw_request.app.state, "openai_serving_chat", None)
-    if not (now and chat and services(raw_request).has_seam):
+    exchange, chat = (
+        current_exchange.get(),
+        getattr(raw_request.app.state, "openai_serving_chat", None),
+    )
+    if not (exchange and chat and services(raw_request).has_seam):
         raise RequestError("there is nothing to preview: this model's requests are not compacted")
-    if not chat.online_renderer.fitter.compacts(now):
+    if not chat.online_renderer.fitter.compacts(exchange):
         raise RequestError(
             "there is nothing to preview: --compaction or farspan.compaction is 'off'"
         )
     previewer = Previewer(chat.online_renderer.fitter, _read_window(window))
     async with _AT_ONCE:
-        request = await asyncio.to_thread(_read_request, now.body)
+        request = await asyncio.to_thread(_read_request, exchange.body)
         accepted(await previewer.behind(chat.online_renderer).render_chat(request))
     if previewer.preview is None:
         raise RequestError(

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from farspan.engine import lifetime
-from farspan.engine.rendering import logger
+from farspan.engine.frontend.rendering import logger
 
 
 class Drain:

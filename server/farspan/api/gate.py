@@ -11,7 +11,6 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from farspan import exchange
 from farspan.api import body, retention
 from farspan.api.access import within_budget
 from farspan.api.draining import Drain
@@ -20,7 +19,7 @@ from farspan.api.refusals import refusal
 from farspan.api.replies import HEADER
 from farspan.api.validation import check_messages
 from farspan.errors import Draining, RequestError
-from farspan.exchange import Exchange
+from farspan.exchange import Exchange, current_exchange
 from farspan.settings import RequestOptions, Settings, complaint
 from farspan.web import pages
 
@@ -50,12 +49,12 @@ class Gate:
             await self._exchange(scope, receive, send)
 
     async def _exchange(self, scope: Scope, receive: Receive, send: Send) -> None:
-        state, now = scope["app"].state, Exchange(time.time())
-        token = exchange.current.set(now)
+        state, exchange = scope["app"].state, Exchange(time.time())
+        token = current_exchange.set(exchange)
         try:
-            now.tenant = state.farspan_access.tenant(scope)
+            exchange.tenant = state.farspan_access.tenant(scope)
             if scope["type"] == "http":
-                receive = await self._admit(scope, receive, now)
+                receive = await self._admit(scope, receive, exchange)
         except ClientDisconnect:
             pass
         except RequestError as error:
@@ -63,28 +62,28 @@ class Gate:
         else:
             if get_route_path(scope).startswith("/metrics"):
                 await state.farspan_counts.refresh()
-            send = _reporting(send, now, self._settings.kernels == "sparse")
-            await within_budget(self._app, now, scope, receive, send)
+            send = _reporting(send, exchange, self._settings.kernels == "sparse")
+            await within_budget(self._app, exchange, scope, receive, send)
         finally:
-            exchange.current.reset(token)
-            while now.afterwards:
-                now.afterwards.pop()()
+            current_exchange.reset(token)
+            while exchange.afterwards:
+                exchange.afterwards.pop()()
 
-    async def _admit(self, scope: Scope, receive: Receive, now: Exchange) -> Receive:
+    async def _admit(self, scope: Scope, receive: Receive, exchange: Exchange) -> Receive:
         """Read and check the body. The result hands it on as if it had not been read."""
         headers = Headers(scope=scope)
         data = await body.read(receive, headers, self._settings.max_body_mib)
         if data and "json" in headers.get("content-type", "json").lower():
-            now.body = await asyncio.to_thread(body.parse, data, self._settings.max_items)
-        if isinstance(now.body, dict) and now.body.get("farspan") is not None:
+            exchange.body = await asyncio.to_thread(body.parse, data, self._settings.max_items)
+        if isinstance(exchange.body, dict) and exchange.body.get("farspan") is not None:
             try:
-                now.options = RequestOptions.model_validate(now.body["farspan"])
+                exchange.options = RequestOptions.model_validate(exchange.body["farspan"])
             except ValidationError as error:
                 fault = complaint(error.errors()[0])
                 raise RequestError(f"in the 'farspan' field, {fault}") from None
-        refuse_unread(get_route_path(scope), now.body)
-        now.retention = retention.read(get_route_path(scope), now.body)
-        await check_messages(get_route_path(scope), now.body)
+        refuse_unread(get_route_path(scope), exchange.body)
+        exchange.retention = retention.read(get_route_path(scope), exchange.body)
+        await check_messages(get_route_path(scope), exchange.body)
         unread: list[Message] = [{"type": "http.request", "body": data}]
 
         async def replay() -> Message:
@@ -105,11 +104,11 @@ def count_refusals(app: FastAPI) -> None:
     app.build_middleware_stack = reordered  # type: ignore[method-assign]
 
 
-def _reporting(send: Send, now: Exchange, approximates: bool) -> Send:
+def _reporting(send: Send, exchange: Exchange, approximates: bool) -> Send:
     async def report(message: Message) -> None:
         if message["type"] == "http.response.start":
-            if now.report:
-                MutableHeaders(scope=message)[HEADER] = now.report.header
+            if exchange.report:
+                MutableHeaders(scope=message)[HEADER] = exchange.report.header
             if approximates:
                 MutableHeaders(scope=message)["x-farspan-attention"] = "sparse"
         await send(message)

@@ -6,10 +6,10 @@ from typing import Any
 from fastapi import FastAPI
 from starlette.datastructures import State
 
-from farspan.engine.planning import read_counter, read_served
+from farspan.engine.frontend.served import read_counter, read_served
 from farspan.planning.gpus import gpu_table
 from farspan.web import pages, plan_routes
-from farspan.web.desk import Desk
+from farspan.web.plan_service import PlanService
 
 
 def add_routes(app: FastAPI) -> None:
@@ -20,4 +20,4 @@ def add_routes(app: FastAPI) -> None:
 async def attach(state: State, engine_client: Any) -> None:
     served = read_served(engine_client)
     counter = partial(read_counter, engine_client)
-    state.farspan_desk = Desk(gpu_table(), served.checkpoint, counter, served=served)
+    state.farspan_plan_service = PlanService(gpu_table(), served.checkpoint, counter, served=served)

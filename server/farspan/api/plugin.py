@@ -11,10 +11,10 @@ from farspan.api import dashboard, planning, retention, routes, usage
 from farspan.api.access import Access
 from farspan.api.refusals import refusal
 from farspan.api.services import Services
-from farspan.engine import seam, taps
-from farspan.engine.attention import start as attention
-from farspan.engine.metering import Meter
-from farspan.engine.scraping import EngineCounts
+from farspan.engine.frontend import client, seam
+from farspan.engine.frontend.attention import start as attention
+from farspan.engine.frontend.metering import Meter
+from farspan.engine.frontend.scraping import EngineCounts
 from farspan.errors import RequestError
 from farspan.metrics import Metrics
 from farspan.settings import Settings
@@ -41,10 +41,10 @@ class FarspanPlugin:
         await planning.attach(state, engine_client)
         seam.attach(state, engine_client, settings, metrics)
         state.farspan_services = Services.start(state, settings)
-        taps.salt_by_tenant(engine_client)
-        taps.keep_on_one_rank(engine_client)
+        client.salt_by_tenant(engine_client)
+        client.keep_on_one_rank(engine_client)
         state.farspan_access = Access(settings.keys, args.api_key or [envs.VLLM_API_KEY])
         state.farspan_meter = Meter(engine_client, settings, metrics)
-        taps.check_and_time(engine_client, metrics)
+        client.check_and_time(engine_client, metrics)
         state.farspan_counts = EngineCounts(engine_client, metrics, sparse=sparse)
         await retention.attach(state, engine_client, metrics)

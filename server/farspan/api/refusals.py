@@ -16,11 +16,11 @@ from vllm.entrypoints.serve.exception_handling.handlers.validation import (
     validation_exception_handler,
 )
 
-from farspan import exchange
 from farspan.api.fields import Json
 from farspan.api.replies import sse
-from farspan.engine.rendering import logger
+from farspan.engine.frontend.rendering import logger
 from farspan.errors import PromptTooLong, RequestError
+from farspan.exchange import current_exchange
 
 T = TypeVar("T")
 
@@ -56,8 +56,8 @@ async def schema_refusal(error: RequestValidationError, request: Request) -> Req
 
 def refusal(error: RequestError, scope: Scope) -> Response:
     path = scope["path"]
-    now = exchange.current.get()
-    body = now.body if now and isinstance(now.body, dict) else {}
+    exchange = current_exchange.get()
+    body = exchange.body if exchange and isinstance(exchange.body, dict) else {}
     if isinstance(error, PromptTooLong) and path.endswith("/v1/responses") and body.get("stream"):
         return _failed_stream(error, body.get("model"))
     if "/v1/messages" in path:

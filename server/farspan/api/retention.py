@@ -6,10 +6,10 @@ from typing import Any
 from fastapi import APIRouter, FastAPI, Request
 from starlette.datastructures import State
 
-from farspan import exchange
-from farspan.engine.retention import protocol, wishes
-from farspan.engine.retention.fields import read_wish
+from farspan.engine.frontend.retention import breakpoints, wire_models
+from farspan.engine.frontend.retention.fields import read_cache_options
 from farspan.errors import RequestError
+from farspan.exchange import current_exchange
 from farspan.metrics import Metrics
 
 _MESSAGES = "/v1/messages"
@@ -22,23 +22,23 @@ class UnknownPrefix(RequestError):
     code = "not_found"
 
 
-def read(path: str, body: Any) -> wishes.Wish | None:
+def read(path: str, body: Any) -> breakpoints.CacheOptions | None:
     if path not in _GENERATING or not isinstance(body, dict):
         return None
-    wish = read_wish(body, anthropic=path == _MESSAGES)
+    wish = read_cache_options(body, anthropic=path == _MESSAGES)
     if path == _MESSAGES and body.get("max_tokens") == 0:
         body["max_tokens"] = 1  # Anthropic's way to prewarm, which vLLM's request model refuses
     return wish
 
 
 def add_routes(app: FastAPI) -> None:
-    protocol.accept_long_ttl()
+    wire_models.accept_long_ttl()
     app.include_router(_router)
 
 
 async def attach(state: State, engine_client: Any, metrics: Metrics) -> None:
-    protocol.report_chat_cache_writes()
-    wishes.honour(engine_client, getattr(state.online_renderer, "tokens", None))
+    wire_models.report_chat_cache_writes()
+    breakpoints.honour(engine_client, getattr(state.online_renderer, "tokens", None))
 
 
 @_router.get("")
@@ -77,6 +77,6 @@ def _deleted(prefix_id: str) -> dict[str, Any]:
 async def _call(request: Request, method: str, *args: Any) -> list[Any]:
     core, tenant = (
         request.app.state.engine_client.engine_core,
-        wishes.tenant_of(exchange.current.get()),
+        breakpoints.tenant_of(current_exchange.get()),
     )
     return list(await core.call_utility_all_async(method, tenant, *args))

@@ -9,7 +9,6 @@ from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
 from vllm.entrypoints.serve.utils.sse_keep_alive import SSE_KEEP_ALIVE_COMMENT
 
-from farspan import exchange
 from farspan.api import gate, models
 from farspan.api.messages import routes as messages
 from farspan.api.replies import KeptAlive
@@ -17,6 +16,7 @@ from farspan.api.responses import routes as responses
 from farspan.api.responses import stored
 from farspan.api.services import services
 from farspan.api.validation import failing_fast, validate
+from farspan.exchange import current_exchange
 
 _HANDLERS: dict[str, Callable[..., Awaitable[Response]] | None] = {
     "/v1/chat/completions": None,
@@ -57,12 +57,12 @@ class _TakenOver(APIRoute):
         failing_fast(model)  # built now, and not during the first request
 
         async def handle(request: Request) -> Response:
-            now = exchange.current.get()
+            exchange = current_exchange.get()
             if ours:
                 return await ours(raw_request=request)
-            if now and isinstance(now.body, dict):
+            if exchange and isinstance(exchange.body, dict):
                 # FastAPI takes this for the parsed body, and passes a model instance unchecked.
-                request._json = await asyncio.to_thread(validate, model, now.body)
+                request._json = await asyncio.to_thread(validate, model, exchange.body)
             return _kept_alive(await stock(request), services(request).settings.keep_alive_seconds)
 
         return handle

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from farspan.engine.rendering import logger
-from farspan.engine.seam import Seam
+from farspan.engine.frontend.rendering import logger
+from farspan.engine.frontend.seam import Seam
 from farspan.errors import BadField
 from farspan.exchange import Exchange
 from farspan.settings import Settings
-from farspan.store.archive import Archive
 from farspan.store.sealing import Sealer
+from farspan.store.tiers import ResponseStore
 
 _NO_SEAM = "vLLM renders this model without a chat template"
 
@@ -18,7 +18,7 @@ _NO_SEAM = "vLLM renders this model without a chat template"
 class Services:
     settings: Settings
     sealer: Sealer
-    archive: Archive
+    responses: ResponseStore
     has_seam: bool
     background_owners: dict[str, str] = field(default_factory=dict)
     """The tenant of each response that vLLM's own background mode holds."""
@@ -32,19 +32,19 @@ class Services:
                 "Stored responses, token counts and the clearing edits work.",
                 _NO_SEAM,
             )
-        return Services(settings, Sealer.of(settings), Archive(settings), has_seam)
+        return Services(settings, Sealer.of(settings), ResponseStore(settings), has_seam)
 
     @property
     def compacts(self) -> bool:
         return self.has_seam and self.settings.compaction != "off"
 
-    def check_compaction(self, now: Exchange, param: str) -> None:
+    def check_compaction(self, exchange: Exchange, param: str) -> None:
         """Refuse what the request asks of the seam, if that would not be done."""
-        if (now.demand or now.resumed) and not self.has_seam:
+        if (exchange.demand or exchange.resumed) and not self.has_seam:
             raise BadField(param, f"compaction ('{param}') is not available: {_NO_SEAM}")
-        if now.demand and not self.compacts:
+        if exchange.demand and not self.compacts:
             raise BadField(param, f"'{param}' asks for compaction, and --compaction is off")
-        if now.demand and now.options.compaction == "off":
+        if exchange.demand and exchange.options.compaction == "off":
             raise BadField(param, f"'{param}' asks for compaction, and farspan.compaction is off")
 
 

@@ -51,17 +51,17 @@ def run(args: argparse.Namespace) -> None:
     from farspan.compaction.compactor import Compactor
     from farspan.compaction.files import read_request
     from farspan.compaction.history import History, Marks
-    from farspan.compaction.ruler import Ruler
+    from farspan.compaction.token_counts import TokenCounts
 
     request = read_request(args.file)
     history = History(request["messages"], Marks(args.pin, args.optional, notes=args.note))
 
     if not (args.recall_model or args.prose_model or any(m.media for m in history.messages)):
         _do_without_torch()
-    from farspan.engine.aids import AidModels
-    from farspan.engine.offline import OfflineCounter
+    from farspan.engine.frontend.auxiliary_models import AuxiliaryModels
+    from farspan.tokens.offline import OfflineCounter
 
-    aids = AidModels(args.recall_model, args.prose_model).of()
+    scorers = AuxiliaryModels(args.recall_model, args.prose_model).of()
     counter = OfflineCounter(args.model, request["tools"])
     window = args.window or counter.window()
     policy = Policy(
@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> None:
         args.keep,
         recall_depth=args.recall_depth,
     )
-    result = Compactor(history, policy, Ruler(counter, aids), Cache(max_bytes=0)).fit()
+    result = Compactor(history, policy, TokenCounts(counter, scorers), Cache(max_bytes=0)).fit()
     if args.json:
         print(json.dumps({"messages": result.messages, "report": asdict(result.report)}))
     else:

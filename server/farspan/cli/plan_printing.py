@@ -10,8 +10,9 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from farspan.planning import Gpu, Plan, tables
+from farspan.planning import Gpu, Plan
 from farspan.planning.quantities import SUFFIXES
+from farspan.planning.report import tables
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _ASCII = str.maketrans({"×": "x", "·": "*", "²": "^2", "√": "sqrt "})

@@ -71,8 +71,8 @@ def add_parser(commands: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     from pydantic import ValidationError
 
-    from farspan.engine.aids import check_installed
-    from farspan.engine.launch import serve
+    from farspan.engine.frontend.auxiliary_models import check_installed
+    from farspan.engine.launcher.launch import serve
     from farspan.settings import Settings, complaint
     from farspan.store import database
     from farspan.store.sealing import Sealer

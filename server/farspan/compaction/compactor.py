@@ -11,7 +11,7 @@ import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from farspan.compaction import recall, summary
+from farspan.compaction import summary
 from farspan.compaction.budget import Policy, lead
 from farspan.compaction.cache import Cache
 from farspan.compaction.checkpoints import Checkpoint
@@ -19,11 +19,12 @@ from farspan.compaction.handover import Carried, Demand, Handover
 from farspan.compaction.history import History
 from farspan.compaction.memory import Memory
 from farspan.compaction.messages import Wire, text_of
-from farspan.compaction.recall import Recall
+from farspan.compaction.recall import blocks
+from farspan.compaction.recall.blocks import Recall
 from farspan.compaction.replay import Replay
 from farspan.compaction.report import Report, report
-from farspan.compaction.ruler import CHARS_PER_TOKEN, Ruler
 from farspan.compaction.summary import Summarise
+from farspan.compaction.token_counts import CHARS_PER_TOKEN, TokenCounts
 from farspan.errors import PromptTooLong
 
 _RECENT_MESSAGES = 24
@@ -46,23 +47,28 @@ class Compactor:
     """For one request. `scope` names all else that its prompt depends on, such as the tenant."""
 
     def __init__(
-        self, history: History, policy: Policy, ruler: Ruler, cache: Cache, scope: bytes = b""
+        self,
+        history: History,
+        policy: Policy,
+        counts: TokenCounts,
+        cache: Cache,
+        scope: bytes = b"",
     ) -> None:
-        self.history, self.policy, self.ruler = history, policy, ruler
+        self.history, self.policy, self.counts = history, policy, counts
         self._cache, self._scope = cache, scope
         self._end = len(history.messages)
 
     @cached_property
     def _replay(self) -> Replay:
-        return Replay(self.history, self.policy, self.ruler, self._cache, self._scope)
+        return Replay(self.history, self.policy, self.counts, self._cache, self._scope)
 
     def fit(self) -> Result:
         """The prompt that fits, or PromptTooLong. It never waits for a model."""
         history, policy = self.history, self.policy
         wires = [message.wire for message in history.messages]
         size = None
-        if not history.resumed and not self.ruler.exceeds(history.messages, policy.window):
-            size = self.ruler.prompt(wires)
+        if not history.resumed and not self.counts.exceeds(history.messages, policy.window):
+            size = self.counts.prompt(wires)
             if size <= policy.untouched:
                 return self._with_notes(wires, size)
 
@@ -72,7 +78,7 @@ class Compactor:
                 return self._result(checkpoint, tokens, found)
 
         wires = as_sent(history)
-        size = size or self.ruler.prompt(wires)
+        size = size or self.counts.prompt(wires)
         if size < policy.window:  # nothing can make more room, and vLLM would answer it
             return Result(wires, report(history, policy, size, len(wires)))
         raise PromptTooLong(size, policy.window, self._replay.why_too_long())
@@ -150,7 +156,7 @@ class Compactor:
             asked = summary.question(self._replay.memory_budget // 4, guidance)
             source = [self.history.messages[message.index] for message in draft.messages]
             answer = summarise(live.messages, asked)
-            noted = summary.with_summary(draft.memory or Memory(), answer, source, self.ruler.text)
+            noted = summary.with_summary(draft.memory or Memory(), answer, source, self.counts.text)
             if noted:
                 made = self._replay.compacted(replace(draft, memory=noted), ahead=ahead, asked=True)
                 if made.compactions > draft.compactions:
@@ -167,14 +173,14 @@ class Compactor:
         return Result(wires, report(self.history, self.policy, size, len(wires)))
 
     def _recalled(self, checkpoint: Checkpoint) -> dict[int, str]:
-        digests, most = self._replay.digests, recall.most(self.policy)
-        return Recall(self.history, checkpoint, self.ruler, self._cache, digests, most).blocks()
+        digests, most = self._replay.digests, blocks.most(self.policy)
+        return Recall(self.history, checkpoint, self.counts, self._cache, digests, most).blocks()
 
     def _result(self, checkpoint: Checkpoint, bare: int, found: Checkpoint) -> Result:
         head, newer = self.history.head, self.history.messages[checkpoint.end :]
         recalled = self._recalled(checkpoint)
         wires = checkpoint.prompt(head, newer, recalled)
-        tokens = self.ruler.prompt(wires) if recalled else bare
+        tokens = self.counts.prompt(wires) if recalled else bare
         if tokens > max(self.policy.servable, bare):  # the template spent more than any known does
             wires, tokens = checkpoint.prompt(head, newer), bare
         self._check(wires)

@@ -10,7 +10,7 @@ from farspan.compaction.budget import lean
 from farspan.compaction.ledger import Entry, Kind
 from farspan.compaction.messages import Message
 from farspan.compaction.quotes import Quote, quotes
-from farspan.compaction.templates import NUMBER
+from farspan.compaction.stages.templates import NUMBER
 
 _TAG = re.compile(r"<(?=\s{0,8}/?\s{0,8}farspan-)", re.IGNORECASE)
 _FRAME_TOKENS = 100

@@ -50,7 +50,7 @@ class Message:
     """The client's measure of its importance. At zero it is optional."""
     form: Form = Form.RAW
     cost: int | None = None
-    """The ruler's note of its tokens."""
+    """Its tokens, once they have been estimated."""
 
     @property
     def role(self) -> str:

@@ -1,7 +1,7 @@
 """Finds the first request of a history that would overflow a checkpoint, in few renders.
 
 The answer is that of counting every request with the real template. Most need no count, because a
-count of a neighbour bounds them: an earlier one plus the ruler's upper estimates, or a later one
+count of a neighbour bounds them: an earlier one plus the upper estimates, or a later one
 less the text that came between. Guesses only choose what to count.
 """
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from farspan.compaction.checkpoints import Checkpoint
 from farspan.compaction.history import History
-from farspan.compaction.ruler import Ruler
+from farspan.compaction.token_counts import TokenCounts
 
 _MOST_DISCOUNT = 0.75
 
@@ -23,9 +23,9 @@ class _Request(NamedTuple):
 
 
 class Overflows:
-    def __init__(self, history: History, ruler: Ruler) -> None:
-        self._history, self._ruler = history, ruler
-        self._counts: dict[tuple[bytes, int], int] = {}
+    def __init__(self, history: History, counts: TokenCounts) -> None:
+        self._history, self._counts = history, counts
+        self._rendered: dict[tuple[bytes, int], int] = {}
         self._excess = 0.0
         """By how many tokens a message's estimate was lately too high."""
 
@@ -33,10 +33,10 @@ class Overflows:
         """Tokens of the checkpoint's prompt with the messages up to `end`, by the real template."""
         if end == checkpoint.end:
             return checkpoint.tokens
-        if (key := (checkpoint.name, end)) not in self._counts:
+        if (key := (checkpoint.name, end)) not in self._rendered:
             newer = self._history.messages[checkpoint.end : end]
-            self._counts[key] = self._ruler.prompt(checkpoint.prompt(self._history.head, newer))
-        return self._counts[key]
+            self._rendered[key] = self._counts.prompt(checkpoint.prompt(self._history.head, newer))
+        return self._rendered[key]
 
     def first(self, checkpoint: Checkpoint, rooms: Iterable[tuple[int, int]]) -> int | None:
         """`rooms` has each request's length in messages, and the tokens that it may take."""
@@ -44,7 +44,7 @@ class Overflows:
         counted = request = _Request(checkpoint.end, 0, 0)
         doubtful: list[_Request] = []
         for end, room in rooms:
-            most = request.most + self._ruler.messages(messages[request.end : end])
+            most = request.most + self._counts.messages(messages[request.end : end])
             request = _Request(end, room, most)
             base, added = self.count(checkpoint, counted.end), most - counted.most
             if base + added > room:
@@ -83,11 +83,11 @@ class Overflows:
             return list(requests)
         messages = self._history.messages
         earlier = (*checkpoint.messages, *messages[checkpoint.end : high.end])
-        most = self.count(checkpoint, high.end) + sum(map(self._ruler.reasoning, earlier))
+        most = self.count(checkpoint, high.end) + sum(map(self._counts.reasoning, earlier))
         unproved, end = [], high.end
         for request in reversed(requests):
             if most > request.room:
-                most -= sum(map(self._ruler.least, messages[request.end : end]))
+                most -= sum(map(self._counts.least, messages[request.end : end]))
                 end = request.end
             if most > request.room:
                 unproved.append(request)

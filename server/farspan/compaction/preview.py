@@ -10,7 +10,7 @@ from farspan.compaction.compactor import Compactor, Result
 from farspan.compaction.history import History
 from farspan.compaction.messages import Form, Message, Voice, Wire, as_text, text_of
 from farspan.compaction.report import Report
-from farspan.compaction.ruler import Ruler
+from farspan.compaction.token_counts import TokenCounts
 
 EXCERPT_CHARS = 2000
 
@@ -47,14 +47,14 @@ class Preview:
     """The prompt."""
 
 
-def preview(history: History, policy: Policy, ruler: Ruler) -> Preview:
+def preview(history: History, policy: Policy, counts: TokenCounts) -> Preview:
     """The compaction of a server that has not seen this history. It leaves no checkpoint."""
-    result = Compactor(history, policy, ruler, Cache(max_bytes=0)).fit()
+    result = Compactor(history, policy, counts, Cache(max_bytes=0)).fit()
     checkpoint, left = result.checkpoint, history.messages
     if checkpoint:
         left = [*history.head, *checkpoint.messages, *history.messages[checkpoint.end :]]
     by_index = {message.index: message for message in left}
-    outcomes = [_outcome(m, by_index.get(m.index), policy, ruler.text) for m in history.messages]
+    outcomes = [_outcome(m, by_index.get(m.index), policy, counts.text) for m in history.messages]
     memory = checkpoint.shown.block() if checkpoint and checkpoint.shown else None
     return Preview(result.report, outcomes, memory, _recalled(result, left), result.messages)
 

@@ -6,26 +6,26 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 
-from farspan.compaction import recall
 from farspan.compaction.budget import Policy, Shares, crowds, headroom
 from farspan.compaction.cache import Cache
 from farspan.compaction.checkpoints import Allowance, Checkpoint
-from farspan.compaction.clear import cleared
 from farspan.compaction.history import History
 from farspan.compaction.messages import Message
 from farspan.compaction.overflow import Overflows
-from farspan.compaction.ruler import Ruler
-from farspan.compaction.stages import Compaction
+from farspan.compaction.recall import blocks
+from farspan.compaction.stages.clear import cleared
+from farspan.compaction.stages.pipeline import Compaction
+from farspan.compaction.token_counts import TokenCounts
 
 
 class Replay:
     def __init__(
-        self, history: History, policy: Policy, ruler: Ruler, cache: Cache, scope: bytes
+        self, history: History, policy: Policy, counts: TokenCounts, cache: Cache, scope: bytes
     ) -> None:
-        self.history, self.policy, self.ruler = history, policy, ruler
+        self.history, self.policy, self.counts = history, policy, counts
         self._cache, self._scope = cache, scope
-        self._overflows = Overflows(history, ruler)
-        self.frame = ruler.frame(history.head)
+        self._overflows = Overflows(history, counts)
+        self.frame = counts.frame(history.head)
         self.memory_budget = max(policy.limit(self.frame) - self.frame, 0) // 4 * policy.remembers
 
     @cached_property
@@ -52,7 +52,7 @@ class Replay:
         start = self.starting(self.history, self.frame)
         if self.history.resumed is None:
             return start
-        start = replace(start, tokens=self.ruler.prompt(start.prompt(self.history.head)))
+        start = replace(start, tokens=self.counts.prompt(start.prompt(self.history.head)))
         return replace(start, allowance=replace(self._allowance(start), since=start.end))
 
     def run(self) -> tuple[Checkpoint, Checkpoint, int]:
@@ -72,7 +72,7 @@ class Replay:
         seen, last = checkpoint.end, len(self.history.messages)
         reserved = self.reserved(checkpoint, seen)
         for stop in self.history.stops(max(since, seen)):
-            reserved += recall.grant(self.history, checkpoint.allowance, seen, stop)
+            reserved += blocks.grant(self.history, checkpoint.allowance, seen, stop)
             seen, floor = stop, self.floor(stop)
             if stop == last or not self._is_hopeless(stop, floor):
                 yield stop, self.policy.limit(floor) - reserved
@@ -105,14 +105,14 @@ class Replay:
         return self._cache.add(("prepared", parent.name, self.digests[ready.end]), ready)
 
     def reserved(self, checkpoint: Checkpoint, end: int) -> int:
-        return checkpoint.allowance.base + recall.grant(self.history, checkpoint.allowance, 0, end)
+        return checkpoint.allowance.base + blocks.grant(self.history, checkpoint.allowance, 0, end)
 
     def draft(self, checkpoint: Checkpoint, end: int, tokens: int) -> Checkpoint:
         """The checkpoint with all the messages up to `end`, which take `tokens`, and no recall."""
         messages = (*checkpoint.messages, *self.history.messages[checkpoint.end : end])
         draft = replace(checkpoint, end=end, tokens=tokens, messages=messages, recalled={})
         if checkpoint.recalled:
-            draft = replace(draft, tokens=self.ruler.prompt(draft.prompt(self.history.head)))
+            draft = replace(draft, tokens=self.counts.prompt(draft.prompt(self.history.head)))
         return draft
 
     def compacted(
@@ -125,19 +125,19 @@ class Replay:
         if asked and not ahead and keep is None:
             shares = replace(shares, keep=min(shares.tail, max(draft.tokens - floor, 0) // 8))
         protected = frozenset(message.index for message in self.protected(draft.end))
-        compaction = Compaction(self.history, self.ruler, self.policy.strategy, protected, limit)
+        compaction = Compaction(self.history, self.counts, self.policy.strategy, protected, limit)
         made = compaction.run(draft, shares, thorough=asked)
         return replace(made, allowance=self._allowance(made), name=secrets.token_bytes(16))
 
     def _allowance(self, checkpoint: Checkpoint) -> Allowance:
-        return recall.allowance(self.history, checkpoint, self.policy, self.limit(checkpoint.end))
+        return blocks.allowance(self.history, checkpoint, self.policy, self.limit(checkpoint.end))
 
     def limit(self, end: int) -> int:
         return self.policy.limit(self.floor(end))
 
     def floor(self, end: int) -> int:
         """Tokens that compaction may not touch, in a request that ends at `end`."""
-        return self.frame + self.ruler.messages(self.protected(end))
+        return self.frame + self.counts.messages(self.protected(end))
 
     def is_hopeless(self, end: int) -> bool:
         """A request that ended here was refused, so it left no checkpoint."""
@@ -152,7 +152,7 @@ class Replay:
         """For each length of the history, fewer tokens than clearing could leave of it."""
         shown = (m.index >= self.history.start and m.weight for m in self.history.messages)
         sizes = (
-            3 + self.ruler.text(cleared(message).text) if is_shown else 0
+            3 + self.counts.text(cleared(message).text) if is_shown else 0
             for message, is_shown in zip(self.history.messages, shown, strict=True)
         )
         return list(accumulate(sizes, initial=self.frame))
@@ -172,6 +172,6 @@ class Replay:
         protected = self.history.protected(end)
         if self.policy.shorten_newest:
             limit = self.policy.limit(self.policy.window)
-            if crowds(self.frame + self.ruler.messages(protected), limit):
+            if crowds(self.frame + self.counts.messages(protected), limit):
                 return [message for message in protected if message.pinned]
         return protected

@@ -12,8 +12,8 @@ from farspan.compaction.ledger import ERROR, Entry
 from farspan.compaction.memory import Memory, Record
 from farspan.compaction.messages import Message, Voice, Wire
 from farspan.compaction.quotes import Quote, quotes
+from farspan.compaction.recall.search import terms
 from farspan.compaction.rules import Rank, rank_of
-from farspan.compaction.search import terms
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """Packs files into a prompt, and asks a server about them."""
 
-from farspan.contexts.answers import Answer, Listener
-from farspan.contexts.asking import Chat, ask
-from farspan.contexts.client import Client
+from farspan.contexts.ask.answers import Answer, Listener
+from farspan.contexts.ask.chat import Chat, ask
+from farspan.contexts.ask.client import Client
 from farspan.contexts.documents import Document, LeftOut, Source
-from farspan.contexts.packing import Pack, pack
+from farspan.contexts.pack.packing import Pack, pack
 
 __all__ = [
     "Answer",

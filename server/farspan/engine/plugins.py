@@ -7,7 +7,7 @@ def cpu_platform() -> str | None:
     """Name our platform only when asked to: it would beat a GPU that vLLM can see."""
     if Settings().device != "cpu":
         return None
-    return "farspan.engine.cpu.platform.TorchCpuPlatform"
+    return "farspan.engine.worker.cpu.platform.TorchCpuPlatform"
 
 
 def register_attention() -> None:
@@ -18,13 +18,14 @@ def register_attention() -> None:
     from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
 
     register_backend(
-        AttentionBackendEnum.FLASH_ATTN, "farspan.engine.cuda.attention.SharedPrefixBackend"
+        AttentionBackendEnum.FLASH_ATTN, "farspan.engine.worker.cuda.attention.SharedPrefixBackend"
     )
 
 
 def extend_engine() -> None:
     if Settings().device is not None:
-        from farspan.engine import core, lifetime
+        from farspan.engine import lifetime
+        from farspan.engine.core import extension
 
         lifetime.die_with_parent()
-        core.extend()
+        extension.extend()

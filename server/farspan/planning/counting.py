@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from farspan.planning.models.sources import hub_file, is_hub_id
 from farspan.planning.quantities import PlanError, quoted
-from farspan.planning.sources import hub_file, is_hub_id
 from farspan.tokens.encoding import Tokens
 from farspan.tokens.markers import Markers
 

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from farspan.planning import quantities
-from farspan.planning.calibration import Calibration
 from farspan.planning.gpus import Gpu
-from farspan.planning.kv_formats import ELEMENT_BYTES, KV_DTYPES
+from farspan.planning.memory.kv_formats import ELEMENT_BYTES, KV_DTYPES
 from farspan.planning.models.quantization import BITS
 from farspan.planning.models.reader import MAX_LAYERS
 from farspan.planning.quantities import MAX_TOKENS, PlanError
 from farspan.planning.records import Record
+from farspan.planning.speed.calibration import Calibration
 
 _ALIASES = {
     "fp16": "float16",

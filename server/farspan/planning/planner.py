@@ -4,22 +4,22 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from farspan.planning import figures, result
-from farspan.planning.advice import advise
-from farspan.planning.command import serve_command
 from farspan.planning.contents import Counted, in_window
-from farspan.planning.cost import workload_cost
-from farspan.planning.deployment import Deployment
-from farspan.planning.flops import prefill_flops
 from farspan.planning.gpus import DEFAULT_GPU, Gpu, gpu_table, require_gpu
+from farspan.planning.memory.deployment import Deployment
 from farspan.planning.models.reader import bare_shape, read_shape
-from farspan.planning.notes import caveats, verdict
+from farspan.planning.models.shape import Shape
+from farspan.planning.models.sources import Checkpoint, open_checkpoint
 from farspan.planning.options import Options
 from farspan.planning.quantities import PlanError
-from farspan.planning.remedies import MOST_GPUS, find_remedies
-from farspan.planning.shape import Shape
-from farspan.planning.sources import Checkpoint, open_checkpoint
-from farspan.planning.timing import Timing, timing_of
+from farspan.planning.report import figures, result
+from farspan.planning.report.advice import advise
+from farspan.planning.report.command import serve_command
+from farspan.planning.report.notes import caveats, verdict
+from farspan.planning.report.remedies import MOST_GPUS, find_remedies
+from farspan.planning.speed.cost import workload_cost
+from farspan.planning.speed.flops import prefill_flops
+from farspan.planning.speed.timing import Timing, timing_of
 
 _BARE = "layers", "kv_heads", "head_size", "heads", "parameters"
 _WORKLOAD = (

@@ -6,13 +6,13 @@ from math import isclose
 from typing import Any
 
 from farspan.planning.contents import Counted
-from farspan.planning.deployment import Deployment
 from farspan.planning.gpus import Gpu, find_gpu
+from farspan.planning.memory.deployment import Deployment
+from farspan.planning.models.sources import Checkpoint
 from farspan.planning.options import Options
 from farspan.planning.planner import chosen_gpu, describe, plan, shape_of
 from farspan.planning.quantities import GIB
-from farspan.planning.result import Plan
-from farspan.planning.sources import Checkpoint
+from farspan.planning.report.result import Plan
 
 _RESIZES_POOL = (
     "tp",

@@ -9,10 +9,11 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from farspan.errors import RequestTooLarge
-from farspan.planning import Plan, PlanError, tables
-from farspan.planning.kv_formats import KV_DTYPES
+from farspan.planning import Plan, PlanError
+from farspan.planning.memory.kv_formats import KV_DTYPES
 from farspan.planning.quantities import SUFFIXES
-from farspan.web.desk import Desk, Question
+from farspan.planning.report import tables
+from farspan.web.plan_service import PlanService, Question
 
 _MAX_BODY_BYTES = 64 << 20
 _WORKERS = ThreadPoolExecutor(4, "farspan-plan")
@@ -48,24 +49,24 @@ async def plan_from_body(request: Request, shown: bool = False) -> Response:
 @router.get("/choices")
 async def choices(request: Request) -> dict[str, Any]:
     """The GPU table, the KV dtypes, and the model that is planned when none is named."""
-    desk: Desk = request.app.state.farspan_desk
+    service: PlanService = request.app.state.farspan_plan_service
     return {
-        "gpus": [gpu.model_dump() for gpu in desk.gpus],
+        "gpus": [gpu.model_dump() for gpu in service.gpus],
         "kv_dtypes": KV_DTYPES,
-        "model": desk.own and desk.own.name,
-        "live": desk.served is not None,
-        "form": desk.form,
+        "model": service.own and service.own.name,
+        "live": service.served is not None,
+        "form": service.form,
         "suffixes": SUFFIXES,
     }
 
 
 async def _reply(request: Request, body: bytes, shown: bool) -> Response:
-    desk, loop = request.app.state.farspan_desk, asyncio.get_running_loop()
-    text = await loop.run_in_executor(_WORKERS, _answer, desk, body, shown)
+    service, loop = request.app.state.farspan_plan_service, asyncio.get_running_loop()
+    text = await loop.run_in_executor(_WORKERS, _answer, service, body, shown)
     return Response(text, media_type="application/json")
 
 
-def _answer(desk: Desk, body: bytes, shown: bool) -> str:
+def _answer(service: PlanService, body: bytes, shown: bool) -> str:
     try:
         fields = json.loads(body)
         json.dumps(fields, ensure_ascii=False).encode()  # refuses a lone surrogate
@@ -73,6 +74,6 @@ def _answer(desk: Desk, body: bytes, shown: bool) -> str:
         raise PlanError(f"the request body is not valid JSON: {error}") from None
     if not isinstance(fields, dict):
         raise PlanError("the request body must be a JSON object")
-    plan = desk.answer(Question(**fields))
+    plan = service.answer(Question(**fields))
     view = {"summary": tables.summary(plan), "tables": list(map(asdict, tables.tables(plan)))}
     return json.dumps(asdict(plan) | (view if shown else {}))

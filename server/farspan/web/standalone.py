@@ -13,9 +13,9 @@ from starlette.responses import JSONResponse, RedirectResponse
 
 from farspan.errors import FarspanError, RequestError
 from farspan.planning import Gpu, Options, open_counter
-from farspan.planning.sources import open_checkpoint
+from farspan.planning.models.sources import open_checkpoint
 from farspan.web import pages, plan_routes
-from farspan.web.desk import Desk
+from farspan.web.plan_service import PlanService
 
 _HOST = "127.0.0.1"
 
@@ -25,7 +25,9 @@ def create_app(model: str | None, form: Mapping[str, Any], gpus: Sequence[Gpu]) 
     Options(**form)
     own = open_checkpoint(model) if model else None
     app = FastAPI(title="farspan plan", docs_url=None, redoc_url=None)  # those two use a CDN
-    app.state.farspan_desk = Desk(gpus, own, partial(open_counter, model or ""), form=form)
+    app.state.farspan_plan_service = PlanService(
+        gpus, own, partial(open_counter, model or ""), form=form
+    )
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=[_HOST, "localhost"])
     app.include_router(plan_routes.router)
     app.include_router(pages.router)

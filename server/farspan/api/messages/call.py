@@ -29,9 +29,9 @@ class Call:
         self._handler = handler_of(raw_request, "anthropic_serving_messages")
         self.window: int = self._handler.model_config.max_model_len
         self.services = services(raw_request)
-        self.now, self.body = opened()
+        self.exchange, self.body = opened()
         self.options = read_options(Options, self.body)
-        capsules = Capsules(self.services.sealer, self.now.owner, "compaction block")
+        capsules = Capsules(self.services.sealer, self.exchange.owner, "compaction block")
         self.blocks = Blocks(capsules, self._handler._merge_inline_system)
         self.conversation = Conversation([], [])
 
@@ -42,8 +42,8 @@ class Call:
             if not isinstance(messages := self.body.get("messages"), list):
                 return validate(model, self.body)
             self.conversation = found = self.blocks.read(clear_system_messages(messages))
-            self.now.resumed = found.resumed
-            self.services.check_compaction(self.now, "messages")
+            self.exchange.resumed = found.resumed
+            self.services.check_compaction(self.exchange, "messages")
             return self.request_with(model, found.before + found.after)
 
         return await asyncio.to_thread(translate)

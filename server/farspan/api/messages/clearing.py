@@ -10,8 +10,8 @@ from typing import Any
 from farspan.api.fields import Json
 from farspan.api.messages.content import blocks_of, role_of, without
 from farspan.api.messages.options import ClearThinking, ClearToolUses, ThinkingTurns
-from farspan.compaction.clear import stub
 from farspan.compaction.messages import as_text
+from farspan.compaction.stages.clear import stub
 from farspan.errors import BadField
 
 _THINKING = "thinking", "redacted_thinking"

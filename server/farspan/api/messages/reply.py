@@ -22,7 +22,7 @@ _STOPPED = {"stop_reason": "compaction", "stop_sequence": None}
 
 @dataclass(frozen=True)
 class Reply:
-    now: Exchange
+    exchange: Exchange
     blocks: Blocks
     messages: list[Json]
     """As vLLM was given them."""
@@ -71,10 +71,10 @@ class Reply:
     @property
     def _is_prewarm(self) -> bool:
         """It has no content, where vLLM would give an empty text block."""
-        return bool(self.now.retention and self.now.retention.prewarm)
+        return bool(self.exchange.retention and self.exchange.retention.prewarm)
 
     async def _block(self) -> Json | None:
-        if (handover := self.now.handover) is None:
+        if (handover := self.exchange.handover) is None:
             return None
         return await asyncio.to_thread(
             self.blocks.write, handover, self.messages, signed=self.signed
@@ -98,7 +98,7 @@ class Reply:
         at_window = written + sum(usage.get(name, 0) for name in _INPUT) >= self.window
         if stop.get("stop_reason") == "max_tokens" and written < self.max_tokens and at_window:
             stop["stop_reason"] = "model_context_window_exceeded"
-        if self.now.handover:
+        if self.exchange.handover:
             answer = [_NO_USAGE | usage | {"type": "message"}] if answered else []
             usage = usage | {"iterations": [self._summary_usage(), *answer]}
         if self.applied_edits is None:
@@ -107,7 +107,7 @@ class Reply:
 
     def _summary_usage(self) -> Json:
         usage: Json = {**_NO_USAGE, "type": "compaction"}
-        if summary := self.now.summary:
+        if summary := self.exchange.summary:
             usage["input_tokens"] = summary.input_tokens - summary.cached_tokens
             usage["cache_read_input_tokens"] = summary.cached_tokens
             usage["output_tokens"] = summary.output_tokens

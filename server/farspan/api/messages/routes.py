@@ -42,7 +42,11 @@ def _in_anthropics_words(handler: Handler) -> Handler:
 @_in_anthropics_words
 async def create(raw_request: Request) -> Response:
     call = Call(raw_request)
-    now, options, request = call.now, call.options, await call.read(AnthropicMessagesRequest)
+    exchange, options, request = (
+        call.exchange,
+        call.options,
+        await call.read(AnthropicMessagesRequest),
+    )
     before, after = call.conversation.before, call.conversation.after
     if options.compaction:
         check_on_demand(call.body)
@@ -53,19 +57,26 @@ async def create(raw_request: Request) -> Response:
         request = await asyncio.to_thread(call.request_with, AnthropicMessagesRequest, messages)
         sizes, window = (edited.tokens_before, edited.tokens_after), call.window
         stages = (Stage("clear", *sizes),)
-        now.report = Report(True, window, *sizes, len(messages), len(messages), stages=stages)
-    now.demand = options.demand
+        exchange.report = Report(True, window, *sizes, len(messages), len(messages), stages=stages)
+    exchange.demand = options.demand
     call.services.check_compaction(
-        now, "compaction" if options.compaction else "context_management"
+        exchange, "compaction" if options.compaction else "context_management"
     )
 
     applied = edited.applied if options.context_management else None
     signed = options.compaction is not None
     reply = Reply(
-        now, call.blocks, messages, request.model, request.max_tokens, call.window, signed, applied
+        exchange,
+        call.blocks,
+        messages,
+        request.model,
+        request.max_tokens,
+        call.window,
+        signed,
+        applied,
     )
     seconds = call.services.settings.keep_alive_seconds
-    wait = Wait(now.demand, seconds, lambda: call.count_messages(messages))
+    wait = Wait(exchange.demand, seconds, lambda: call.count_messages(messages))
     if request.stream:
         return await wait.stream(call.answer(request), reply.stream, lambda: PING)
 
@@ -85,7 +96,7 @@ async def count_tokens(raw_request: Request) -> Response:
     original = edited.tokens_before or await call.count(request)
     tokens = edited.tokens_after or original
     if sum(role_of(message) != "system" for message in call.conversation.before) > 1:
-        call.now.resumed = None  # the originals came too, so they can be counted
+        call.exchange.resumed = None  # the originals came too, so they can be counted
         original = await call.count_messages(plain(call.body["messages"]))
     return json_reply(
         {"input_tokens": tokens, "context_management": {"original_input_tokens": original}}

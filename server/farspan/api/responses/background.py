@@ -24,7 +24,7 @@ def is_for_vllm(request: Request) -> bool:
 
 
 async def create(request: Request) -> Response:
-    now, body = opened()
+    exchange, body = opened()
     if body.get("context_management"):
         raise BadField("context_management", "'context_management' does not work in the background")
     previous = body.get("previous_response_id")
@@ -35,5 +35,5 @@ async def create(request: Request) -> Response:
     parsed = await asyncio.to_thread(validate, ResponsesRequest, named)
     reply: Response = await api_router.create_responses(parsed, request)
     if reply.status_code == 200:
-        services(request).background_owners[parsed.request_id] = now.owner
+        services(request).background_owners[parsed.request_id] = exchange.owner
     return reply

@@ -43,8 +43,8 @@ class Events:
             yield self._event("response.failed", response=failed(self._response, as_refusal(error)))
 
     async def _stream(self, rendering: asyncio.Task[Any]) -> AsyncGenerator[bytes, None]:
-        reply, demand = self._reply, self._reply.now.demand
-        if not rendering.done() or reply.now.handover:
+        reply, demand = self._reply, self._reply.exchange.demand
+        if not rendering.done() or reply.exchange.handover:
             yield b"".join(self._open(reply.blank()))
         if demand and not demand.answer:
             yield b"".join(self._announce())

@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt
 
 from farspan.api.capsule import Capsules
 from farspan.api.fields import Json, Strict
-from farspan.api.responses import covering
+from farspan.api.responses import compaction_items
 from farspan.compaction.handover import Demand, Handover
 from farspan.errors import BadField
 from farspan.store.responses import Turn
@@ -53,7 +53,7 @@ def read(body: Json, options: Options, earlier: Sequence[Turn], capsules: Capsul
     history = [*stored_items(earlier), *own]
     if history and (triggered or not own) and history[-1].get("status") == "incomplete":
         history[-1] = history[-1] | {"status": "completed"}  # vLLM would take it for a prefill
-    items, resumed = covering.resume(history, body.get("instructions"), capsules)
+    items, resumed = compaction_items.resume(history, body.get("instructions"), capsules)
 
     demand = None
     if triggered:

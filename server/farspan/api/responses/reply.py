@@ -10,20 +10,20 @@ from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
 from farspan.api.capsule import Capsules
 from farspan.api.fields import Json
 from farspan.api.refusals import blank_response
-from farspan.api.responses import covering
+from farspan.api.responses import compaction_items
 from farspan.api.responses.reading import Options, Reading
 from farspan.api.services import Services
 from farspan.compaction.handover import Handover
 from farspan.exchange import Exchange
-from farspan.store.archive import Chain
 from farspan.store.responses import Turn
+from farspan.store.tiers import Chain
 
 _ECHOED = {"instructions", "metadata", "reasoning", "text", "tool_choice", "tools", "truncation"}
 
 
 @dataclass
 class Reply:
-    now: Exchange
+    exchange: Exchange
     services: Services
     capsules: Capsules
     options: Options
@@ -43,21 +43,21 @@ class Reply:
 
     async def item(self) -> Json | None:
         """The compaction item, if this request made one."""
-        if self._item is None and self.now.handover:
-            content = await asyncio.to_thread(self._seal, self.now.handover)
+        if self._item is None and self.exchange.handover:
+            content = await asyncio.to_thread(self._seal, self.exchange.handover)
             self._item = {"id": self.item_id, "type": "compaction", "encrypted_content": content}
         return self._item
 
     def summary_usage(self) -> Json:
         """It is all zeros if the model was not asked."""
-        if (summary := self.now.summary) is None:
+        if (summary := self.exchange.summary) is None:
             return _usage(0)
         return _usage(summary.input_tokens, summary.cached_tokens, summary.output_tokens)
 
     async def finish(self, answer: Json | None) -> Json:
         """The final response, from vLLM's if there was one. It is kept before it is sent."""
         if answer is None:
-            left = self.now.report.tokens_after if self.now.report else 0
+            left = self.exchange.report.tokens_after if self.exchange.report else 0
             answer = self.blank() | {"status": "completed", "usage": _usage(left)}
         response = self.linked(answer)
         if item := await self.item():
@@ -68,7 +68,7 @@ class Reply:
 
     def _seal(self, handover: Handover) -> str:
         own, history, given = self.reading.own, self.reading.history, self.reading.fields["input"]
-        label = covering.label(own, history, own if isinstance(given, str) else given)
+        label = compaction_items.label(own, history, own if isinstance(given, str) else given)
         return self.capsules.seal(label, handover)
 
     async def _keep(self, response: Json) -> None:
@@ -77,12 +77,12 @@ class Reply:
             rest = msgspec.json.encode(response | {"output": None})
             return [*self.earlier.turns, Turn(given, output, rest)]
 
-        archive, default = self.services.archive, self.services.settings.store_default
+        responses, default = self.services.responses, self.services.settings.store_default
         unsaid = self.options.store is None and default != "off"
         if self.options.store or (unsaid and (self.earlier.durable or default == "database")):
-            await archive.store(self.now.owner, response["id"], chain)
+            await responses.store(self.exchange.owner, response["id"], chain)
         elif unsaid:
-            archive.remember(self.now.owner, response["id"], chain)
+            responses.remember(self.exchange.owner, response["id"], chain)
 
 
 def _usage(given: int, cached: int = 0, written: int = 0) -> Json:

@@ -24,7 +24,7 @@ from farspan.api.services import services
 from farspan.api.validation import validate
 from farspan.api.waiting import Wait
 from farspan.errors import HandedOver
-from farspan.store.archive import Chain
+from farspan.store.tiers import Chain
 
 router = APIRouter(dependencies=[Depends(validate_json_request)])
 _HANDLER = "openai_serving_responses"
@@ -84,21 +84,24 @@ async def input_tokens(raw_request: Request) -> Response:
 
 
 async def _prepare(raw_request: Request, task: Literal["create", "compact", "count"]) -> Reply:
-    (now, body), shared = opened(), services(raw_request)
+    (exchange, body), shared = opened(), services(raw_request)
     options, earlier = read_options(Options, body), Chain()
     if options.previous_response_id is not None:
         earlier = await stored.load(
             raw_request, options.previous_response_id, "previous_response_id", history=True
         )
-    capsules = Capsules(shared.sealer, now.owner, "compaction item")
+    capsules = Capsules(shared.sealer, exchange.owner, "compaction item")
 
     def translate() -> Reply:
         asked = as_compaction(body, earlier.turns) if task == "compact" else body
         reading = read(asked, options, earlier.turns, capsules)
-        now.resumed, now.demand = reading.resumed, None if task == "count" else reading.demand
-        shared.check_compaction(now, reading.demanded_by)
+        exchange.resumed, exchange.demand = (
+            reading.resumed,
+            None if task == "count" else reading.demand,
+        )
+        shared.check_compaction(exchange, reading.demanded_by)
         request = validate(ResponsesRequest, reading.fields)
-        return Reply(now, shared, capsules, options, earlier, reading, request)
+        return Reply(exchange, shared, capsules, options, earlier, reading, request)
 
     return await asyncio.to_thread(translate)
 
@@ -128,4 +131,4 @@ def _wait(reply: Reply, raw_request: Request) -> Wait:
         request = await asyncio.to_thread(validate, ResponsesRequest, reply.reading.fields)
         return await _count(request, raw_request)
 
-    return Wait(reply.now.demand, reply.services.settings.keep_alive_seconds, count)
+    return Wait(reply.exchange.demand, reply.services.settings.keep_alive_seconds, count)

@@ -12,13 +12,13 @@ from farspan.api.replies import json_reply
 from farspan.api.responses import background, listing
 from farspan.api.services import services
 from farspan.errors import BadField, NotFound
-from farspan.store.archive import Chain
+from farspan.store.tiers import Chain
 
 router = APIRouter(prefix="/v1/responses/{response_id}")
 
 
 async def load(request: Request, response_id: str, param: str, *, history: bool) -> Chain:
-    chain = await services(request).archive.load(current().owner, response_id, history=history)
+    chain = await services(request).responses.load(current().owner, response_id, history=history)
     if chain is None:
         raise _missing(response_id, param)
     return chain
@@ -44,7 +44,7 @@ async def retrieve(
 async def delete(response_id: str, raw_request: Request) -> Response:
     if background.holds(raw_request, response_id):
         raise BadField("response_id", "vLLM holds a background response until the server stops")
-    if not await services(raw_request).archive.delete(current().owner, response_id):
+    if not await services(raw_request).responses.delete(current().owner, response_id):
         raise _missing(response_id, "response_id")
     return json_reply({"id": response_id, "object": "response.deleted", "deleted": True})
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from farspan.planning.models import mlps
 from farspan.planning.models.config import Config
 from farspan.planning.models.mixers import attention, delta_net, layer_kind, mamba
+from farspan.planning.models.shape import Attention, Layer, Matrix
 from farspan.planning.quantities import PlanError, quoted, round_up
-from farspan.planning.shape import Attention, Layer, Matrix
 
 ReadLayer = Callable[[Config, int], Layer]
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from farspan.planning.models.config import Config
+from farspan.planning.models.shape import Attention, LatentAttention, Layer, Matrix, Recurrence
 from farspan.planning.quantities import PlanError, quoted
-from farspan.planning.shape import Attention, LatentAttention, Layer, Matrix, Recurrence
 
 _FULL, _SLIDING, _CHUNKED = "full_attention", "sliding_attention", "chunked_attention"
 

@@ -1,7 +1,7 @@
 """Reads the half of a layer that works on each token alone: an MLP, or experts."""
 
 from farspan.planning.models.config import Config
-from farspan.planning.shape import Matrix
+from farspan.planning.models.shape import Matrix
 
 Matrices = tuple[Matrix, ...]
 _EXPERTS = "n_routed_experts", "num_local_experts", "num_experts"

@@ -8,8 +8,8 @@ from farspan.planning.models.config import Config
 from farspan.planning.models.encoders import encoder_parameters
 from farspan.planning.models.families import ARCHITECTURES, FAMILIES, MULTIMODAL, Family
 from farspan.planning.models.quantization import Quantization, declared_kv_dtype
+from farspan.planning.models.shape import Attention, LatentAttention, Layer, Matrix, Shape
 from farspan.planning.quantities import PlanError, quoted
-from farspan.planning.shape import Attention, LatentAttention, Layer, Matrix, Shape
 
 MAX_LAYERS = 512
 _MOST_KEYS = 1000

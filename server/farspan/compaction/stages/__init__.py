@@ -1,0 +1,1 @@
+"""The stages that shorten a history: clear, compress and fold."""

@@ -1,0 +1,1 @@
+"""`farspan ask`: asks a server about packed files."""

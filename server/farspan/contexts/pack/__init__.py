@@ -1,0 +1,1 @@
+"""`farspan pack`: reads files and folders into one text."""

@@ -1,1 +1,0 @@
-"""What the CPU's and CUDA's attention backends have in common."""

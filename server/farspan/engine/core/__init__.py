@@ -1,0 +1,1 @@
+"""In the engine core: scheduling, retention, and the KV pool."""

@@ -1,0 +1,1 @@
+"""Proves the workers' attention at start-up, and reads their counts."""

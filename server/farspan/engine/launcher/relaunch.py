@@ -1,0 +1,80 @@
+"""Falls back to stock attention. A bad access poisons CUDA, so that takes a new process."""
+
+import multiprocessing
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import NoReturn
+
+import psutil
+
+from farspan.engine.verdicts import Verdict, verdict_file
+from farspan.settings import Settings
+
+
+def consulted(settings: Settings, gpus: Sequence[str], args: Namespace, chosen: bool) -> Settings:
+    """The settings in the light of an earlier verdict. `chosen` is whether --kernels was given."""
+    if settings.kernels == "stock" or settings.proof == "off":
+        return settings
+    if _spans_machines(args) and not chosen:
+        _say("Attention is stock: no proof can relaunch several machines. See --kernels exact.")
+        return settings.model_copy(update={"kernels": "stock"})
+    if args.headless:
+        return settings
+    file = verdict_file(settings, gpus, args)
+    if settings.proof == "always" and not settings.fallback:
+        file.unlink(missing_ok=True)
+    verdict = Verdict.read(file)
+    if fault := settings.fallback or (verdict and verdict.fault):
+        _say(
+            f"Attention is stock, because --kernels {settings.kernels} failed its start-up proof: "
+            f"{fault}. --proof always tries again."
+        )
+        return settings.model_copy(update={"kernels": "stock", "fallback": fault, "verdict": file})
+    return settings.model_copy(update={"verdict": file})
+
+
+@contextmanager
+def on_stock_if_unproven(settings: Settings, environment: Mapping[str, str]) -> Iterator[None]:
+    """If the server fails before its attention has passed, start it again in `environment`."""
+    try:
+        yield
+    except (OSError, ValueError):  # a wrong name or flag, before any engine ran
+        raise
+    except Exception as error:
+        verdict = Verdict.read(settings.verdict) if settings.verdict else None
+        if not settings.verdict or settings.fallback or (verdict and not verdict.fault):
+            raise
+        fault = verdict.fault if verdict else f"the engine crashed as it started ({error})"
+        _say(f"The start-up proof failed: {fault}. Starting again on stock attention.")
+        _relaunch({**environment, "FARSPAN_FALLBACK": str(fault)})
+
+
+def _relaunch(environment: Mapping[str, str]) -> NoReturn:
+    """The process keeps its id, so that whatever watches it sees one slow start."""
+    left = []
+    for child in multiprocessing.active_children():
+        with suppress(psutil.Error):
+            left += [process := psutil.Process(child.pid), *process.children(recursive=True)]
+    for process in left:
+        with suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs(left, timeout=60)  # they hold the GPU's memory
+    sys.stdout.flush()
+    os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
+
+
+def _spans_machines(args: Namespace) -> bool:
+    return bool(
+        args.headless
+        or args.nnodes > 1
+        or "ray" in (args.distributed_executor_backend, args.data_parallel_backend)
+        or args.data_parallel_size_local not in (None, args.data_parallel_size)
+        or args.data_parallel_rank is not None
+    )
+
+
+def _say(words: str) -> None:
+    print(f"farspan: {words}", file=sys.stderr, flush=True)

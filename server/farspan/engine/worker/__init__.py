@@ -1,0 +1,1 @@
+"""In each worker: the attention backends, their proof, and the CPU platform."""

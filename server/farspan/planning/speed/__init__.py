@@ -1,0 +1,1 @@
+"""How long prefill and decode take, and what that costs."""
