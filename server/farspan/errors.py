@@ -12,6 +12,14 @@ class UnsupportedModel(FarspanError):
     """The model, or a flag given with it, cannot run on this device."""
 
 
+class IncompatibleEngine(FarspanError):
+    def __init__(self, fault: str) -> None:
+        super().__init__(
+            f"the installed vLLM is not the one that farspan extends: {fault}. Install farspan "
+            "again, with the versions that it pins"
+        )
+
+
 class RequestError(FarspanError, ValueError):
     """The client's fault. It is a ValueError so that vLLM's own handlers answer 400 too."""
 

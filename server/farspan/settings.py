@@ -1,22 +1,31 @@
 """farspan's settings. The environment carries them to every process that vLLM starts."""
 
-from collections.abc import Mapping
+import difflib
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from farspan.errors import FarspanError
+
 Compaction = Literal["default", "window", "clear", "off"]
 Depth = Literal["deep", "light"]
 _Text = Annotated[str, Field(min_length=1)]
 _NOTES_CHARS = 1_000_000
+_PREFIX = "FARSPAN_"
+_OTHER_VARIABLES = "API_KEY", "GPU_FILE", "CODEX", "SOAK_ROUNDS", "TRANSCRIPTS"
+"""Read by the clients, the planner and the tests."""
+_KUBERNETES = re.compile(r"(?:\w+_)?(?:PORT\w*|SERVICE_\w+)")
+"""What a pod is given for each Service whose name starts with `farspan`."""
 
 
 class Settings(BaseSettings):
     """The operator's. Each field is also the environment variable `FARSPAN_<FIELD>`."""
 
-    model_config = SettingsConfigDict(env_prefix="FARSPAN_", frozen=True, extra="forbid")
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, frozen=True, extra="forbid")
 
     home: Path = Field(default_factory=lambda: Path.home() / ".farspan")
 
@@ -64,7 +73,35 @@ class Settings(BaseSettings):
 
     def environment(self) -> dict[str, str]:
         values = self.model_dump(exclude_none=True)
-        return {f"FARSPAN_{name.upper()}": str(value) for name, value in values.items()}
+        return {f"{_PREFIX}{name.upper()}": str(value) for name, value in values.items()}
+
+
+_of_process: Settings | None = None
+
+
+def process_settings() -> Settings:
+    """This process's, read once. It is for what vLLM builds: all else is handed its settings."""
+    global _of_process
+    _of_process = _of_process or Settings()
+    return _of_process
+
+
+def use_settings(settings: Settings) -> None:
+    """The launcher's process becomes the API server, and need not read back what it exported."""
+    global _of_process
+    _of_process = settings
+
+
+def check_variables(names: Iterable[str]) -> None:
+    """Refuse a `FARSPAN_` variable that nothing reads: a typo could start a server with no keys."""
+    known = [*map(str.upper, Settings.model_fields), *_OTHER_VARIABLES]
+    for name in sorted(names):
+        own = name.upper().removeprefix(_PREFIX)
+        if name.upper().startswith(_PREFIX) and own not in known and not _KUBERNETES.fullmatch(own):
+            nearest = difflib.get_close_matches(own, known, n=1, cutoff=0)[0]
+            raise FarspanError(
+                f"{name} is not a setting. The nearest is {_PREFIX}{nearest}: rename or unset it"
+            )
 
 
 class RequestOptions(BaseModel):

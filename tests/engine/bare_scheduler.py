@@ -34,6 +34,7 @@ from vllm.v1.structured_output import StructuredOutputManager
 
 from farspan.engine import hints
 from farspan.engine.core.extension import scheduler_class
+from farspan.settings import Settings
 
 BLOCK = 16
 _BLOCK_BYTES = BLOCK * 2 * 32 * 4
@@ -99,7 +100,7 @@ class Engine:
         cache = KVCacheConfig(blocks + 1, [], groups, 0, "LBHNC", BLOCK, BLOCK)
         cache.pipeline_stages = (KVCacheStage(_BLOCK_BYTES, frozenset(layers)),)
         cache.global_kv_cache_groups = tuple(groups)
-        self.scheduler = scheduler_class(config.scheduler_config)(
+        self.scheduler = scheduler_class(config.scheduler_config, Settings())(
             vllm_config=config,
             kv_cache_config=cache,
             structured_output_manager=StructuredOutputManager(config),

@@ -42,8 +42,8 @@ def user(*parts):
     ],
 )
 def test_each_protocols_fields_become_breakpoints(body, points):
-    wish = read("/v1/responses", body)
-    assert list(wish.breakpoints if wish else ()) == [Breakpoint(*point) for point in points]
+    options = read("/v1/responses", body)
+    assert list(options.breakpoints if options else ()) == [Breakpoint(*point) for point in points]
     assert read("/v1/messages/count_tokens", body) is None
 
 

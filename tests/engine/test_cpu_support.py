@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from farspan import settings
 from farspan.engine.plugins import cpu_platform
 from farspan.errors import UnsupportedModel
 from isolated import isolated
@@ -62,10 +63,9 @@ def on_cpu():
 
 
 def test_the_platform_is_off_unless_asked_for(monkeypatch):
-    monkeypatch.delenv("FARSPAN_DEVICE", raising=False)
-    assert cpu_platform() is None
-    monkeypatch.setenv("FARSPAN_DEVICE", "cuda")
-    assert cpu_platform() is None
+    for device in (None, "cuda"):
+        monkeypatch.setattr(settings, "_of_process", settings.Settings(device=device))
+        assert cpu_platform() is None
 
 
 def test_a_hybrid_architecture_with_only_attention_gets_the_defaults(on_cpu, tmp_path):

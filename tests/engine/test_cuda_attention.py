@@ -2,7 +2,6 @@
 standing in for the FlashAttention functions that import only on CUDA."""
 
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +10,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from farspan.settings import Settings, use_settings
 from farspan_kernels.shared_decode.reference import reference_attention
 from isolated import isolated
 from paged_batches import Batch, make_batch
@@ -83,7 +83,8 @@ def make_rig(folder: Path, head_size=64, kernels="exact", drafts=None, **layer_o
 
     from farspan.engine.worker.paths import PathBuilder, drain
 
-    os.environ["FARSPAN_KERNELS"], stock_calls = kernels, []
+    use_settings(Settings(kernels=kernels))
+    stock_calls = []
     drain()
     PathBuilder.active.clear()
 
@@ -226,11 +227,10 @@ def registered_backend(device: str, kernels: str) -> str:
     from farspan.engine.plugins import register_attention
 
     AttentionBackendEnum.FLASH_ATTN.clear_override()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("FARSPAN_DEVICE", device)
-        patch.setenv("FARSPAN_KERNELS", kernels)
-        register_attention()
+    use_settings(Settings(device=device, kernels=kernels))
+    register_attention()
     name = AttentionBackendEnum.FLASH_ATTN.get_class().__name__
+    use_settings(Settings())
     register_attention()
     return name
 

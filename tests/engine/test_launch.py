@@ -43,7 +43,7 @@ def test_the_environment_sends_nothing_and_loads_our_plugins():
 SIZE_TIER = """
 import copy, json, sys
 from farspan.engine.launcher.launch import parse_flags, size_offload_tier
-from farspan.engine.core.retention import offload
+from farspan.engine.launcher import offload
 from farspan.settings import Settings
 assert min(offload.host_memory()) > 0
 sizes, plain = [], parse_flags([], "cpu")

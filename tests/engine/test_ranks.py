@@ -10,7 +10,7 @@ from vllm.v1.engine.core_client import DPLBAsyncMPClient
 
 from conversations import SYSTEM, chatter, user
 from farspan.compaction.history import origin
-from farspan.engine.frontend.client import keep_on_one_rank
+from farspan.engine.frontend.client import ClientWrapper
 from farspan.exchange import Exchange, current_exchange
 
 
@@ -30,7 +30,8 @@ def test_a_conversation_stays_on_one_rank_and_conversations_spread():
         client_count=1,
         add_request_async=add_request_async,
     )
-    keep_on_one_rank(SimpleNamespace(engine_core=core))
+    engine = SimpleNamespace(engine_core=core, generate=None, encode=None)
+    ClientWrapper(engine, meter=None, metrics=None, tokens=None).install()
 
     async def ranks(*histories, rank=None):
         for messages in histories:

@@ -20,14 +20,14 @@ from farspan.api.replies import HEADER
 from farspan.api.validation import check_messages
 from farspan.errors import Draining, RequestError
 from farspan.exchange import Exchange, current_exchange
-from farspan.settings import RequestOptions, Settings, complaint
+from farspan.settings import RequestOptions, complaint, process_settings
 from farspan.web import pages
 
 
 class Gate:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._settings, self._drain = Settings(), Drain()
+        self._settings, self._drain = process_settings(), Drain()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         state = scope["app"].state

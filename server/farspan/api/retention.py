@@ -4,13 +4,11 @@ from statistics import fmean
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request
-from starlette.datastructures import State
 
 from farspan.engine.frontend.retention import breakpoints, wire_models
 from farspan.engine.frontend.retention.fields import read_cache_options
 from farspan.errors import RequestError
 from farspan.exchange import current_exchange
-from farspan.metrics import Metrics
 
 _MESSAGES = "/v1/messages"
 _GENERATING = _MESSAGES, "/v1/responses", "/v1/chat/completions", "/v1/completions"
@@ -25,20 +23,15 @@ class UnknownPrefix(RequestError):
 def read(path: str, body: Any) -> breakpoints.CacheOptions | None:
     if path not in _GENERATING or not isinstance(body, dict):
         return None
-    wish = read_cache_options(body, anthropic=path == _MESSAGES)
+    options = read_cache_options(body, anthropic=path == _MESSAGES)
     if path == _MESSAGES and body.get("max_tokens") == 0:
         body["max_tokens"] = 1  # Anthropic's way to prewarm, which vLLM's request model refuses
-    return wish
+    return options
 
 
 def add_routes(app: FastAPI) -> None:
     wire_models.accept_long_ttl()
     app.include_router(_router)
-
-
-async def attach(state: State, engine_client: Any, metrics: Metrics) -> None:
-    wire_models.report_chat_cache_writes()
-    breakpoints.honour(engine_client, getattr(state.online_renderer, "tokens", None))
 
 
 @_router.get("")

@@ -1,6 +1,7 @@
 """`farspan serve`."""
 
 import argparse
+import os
 import sys
 from typing import Any
 
@@ -73,11 +74,12 @@ def run(args: argparse.Namespace) -> None:
 
     from farspan.engine.frontend.auxiliary_models import check_installed
     from farspan.engine.launcher.launch import serve
-    from farspan.settings import Settings, complaint
+    from farspan.settings import Settings, check_variables, complaint
     from farspan.store import database
     from farspan.store.sealing import Sealer
     from farspan.tenants import read_keys
 
+    check_variables(os.environ)
     given = {name: value for name in _OPTIONS if (value := getattr(args, name)) is not None}
     try:
         settings = Settings(**given)

@@ -1,4 +1,4 @@
-"""Carries a wish for retention to the engine, as the KV hint that vLLM's offload tier obeys."""
+"""Carries retention to the engine core, as the KV hint that vLLM's offload tier obeys too."""
 
 import uuid
 from collections.abc import Iterable

@@ -19,7 +19,7 @@ _CUT_BY_CODEX = re.compile(r"…\d+ tokens truncated…")
 def label(own: Sequence[Json], history: Sequence[Json], rendered: Sequence[Json]) -> Label:
     """For a new item. `history` ends with the request's `own` items, and `resume` rendered it.
 
-    The previous item vouches for all before it, so a label does not grow with a stored chain.
+    The previous item already covers all before it, so a label does not grow with a stored chain.
     """
     recent = history[max(_newest_item(history), 0) :]
     covered = {_fingerprint(item) for item in (*recent, *filter(_is_said_to_model, own))}

@@ -116,7 +116,7 @@ async def _call(reply: Reply, raw_request: Request) -> Any:
 
 
 async def _count(request: ResponsesRequest, raw_request: Request) -> int:
-    """With the renderer that never compacts. It uses the request up."""
+    """Count without compacting. This alters `request`, which must not be answered afterwards."""
     handler = handler_of(raw_request, _HANDLER)
     accepted(await handler._check_model(request))
     request.__class__ = _Uncut

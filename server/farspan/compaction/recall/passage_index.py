@@ -124,7 +124,7 @@ class PassageIndex:
                 yield number
 
     def _words(self, scores: Scores) -> list[int]:
-        """The person's words come back on a looser match, with the reply to them as a witness."""
+        """A person's words need only a loose match. They score higher if the reply matches too."""
         messages = self._spans[:, 0]
         best = np.zeros(int(messages.max(initial=0)) + 2, np.float32)
         np.maximum.at(best, messages, scores)

@@ -1,91 +1,87 @@
-"""Taps on the engine client. All routes pass them, so none can miss its salt, limits or timing."""
+"""The one wrapper of vLLM's engine client. Every route passes it, so none can skip a step."""
 
 import hashlib
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
 import msgspec
+from vllm.sampling_params import SamplingParams
+from vllm.v1.engine import EngineCoreRequest
 
+from farspan.engine.frontend.metering import Meter
+from farspan.engine.frontend.retention import prewarm
+from farspan.engine.frontend.retention.breakpoints import CacheOptions, hints_for
 from farspan.engine.frontend.sampling_limits import check_sampling
-from farspan.exchange import current_exchange
+from farspan.exchange import Exchange, current_exchange
 from farspan.metrics import Metrics
+from farspan.tokens.encoding import Tokens
 
 
-def salt_by_tenant(engine: Any) -> None:
-    """Give each key its own prefix cache, so that no tenant can detect another's text."""
+class ClientWrapper:
+    def __init__(
+        self, engine: Any, meter: Meter, metrics: Metrics, tokens: Tokens | None, kv_mark: str = ""
+    ) -> None:
+        """`tokens` is None if prompts are never text. `kv_mark` names KV that is approximate."""
+        self._meter, self._metrics, self._tokens, self._kv_mark = meter, metrics, tokens, kv_mark
+        self._engine, core = engine, engine.engine_core
+        self._generate, self._encode = engine.generate, engine.encode
+        self._add_request, self._ranks = core.add_request_async, len(core.core_engines)
 
-    def salted(request: Any) -> Any:
-        exchange = current_exchange.get()
-        return (
-            exchange.tenant.salt(request.cache_salt)
-            if exchange and exchange.tenant
-            else request.cache_salt
-        )
+    def install(self) -> None:
+        self._engine.generate, self._engine.encode = self.generate, self.encode
+        self._engine.engine_core.add_request_async = self.add_request
 
-    _set_on_requests(engine, "cache_salt", salted)
-
-
-def salt_all(engine: Any, mark: str) -> None:
-    """Approximate KV hashes as exact KV does. Keep them apart in any store that servers share."""
-
-    def salted(request: Any) -> str:
-        return hashlib.sha256(f"{mark} {request.cache_salt or ''}".encode()).hexdigest()
-
-    _set_on_requests(engine, "cache_salt", salted)
-
-
-def keep_on_one_rank(engine: Any) -> None:
-    """With data parallelism each rank has its own cache, and vLLM picks by load alone."""
-    core = engine.engine_core
-
-    def placed(request: Any) -> Any:
-        exchange = current_exchange.get()
-        if exchange and exchange.conversation and request.data_parallel_rank is None:
-            return int(exchange.conversation, 16) % len(core.core_engines)
-        return request.data_parallel_rank
-
-    if len(core.core_engines) > 1:
-        _set_on_requests(engine, "data_parallel_rank", placed)
-
-
-def _set_on_requests(engine: Any, field: str, value_for: Callable[[Any], Any]) -> None:
-    """As each goes to the engine core. The tap that was added last acts first."""
-    add_request = engine.engine_core.add_request_async
-
-    async def amended(request: Any) -> None:
-        if (value := value_for(request)) != getattr(request, field):
-            request = msgspec.structs.replace(request, **{field: value})
-        await add_request(request)
-
-    engine.engine_core.add_request_async = amended
-
-
-def check_and_time(engine: Any, metrics: Metrics) -> None:
-    generate = engine.generate
-
-    async def timed(
-        prompt: Any, sampling_params: Any, *args: Any, **kwargs: Any
+    async def generate(
+        self, prompt: Any, sampling_params: SamplingParams, request_id: str, **options: Any
     ) -> AsyncGenerator[Any, None]:
-        check_sampling(sampling_params)
         exchange = current_exchange.get()
-        async with aclosing(generate(prompt, sampling_params, *args, **kwargs)) as outputs:
+        cache: CacheOptions = (exchange and exchange.retention) or CacheOptions()
+        if hints := await hints_for(cache, prompt, exchange, self._tokens):
+            options["kv_hints"] = hints
+        params = prewarm.one_token(sampling_params) if cache.prewarm else sampling_params
+        check_sampling(params)
+        async with (
+            self._meter.charging(exchange, prompt, params) as charge,
+            aclosing(self._generate(prompt, charge.params, request_id, **options)) as outputs,
+        ):
             async for output in outputs:
+                charge.count(output)
                 if exchange and not exchange.first_token_seen:
-                    exchange.first_token_seen = True
-                    size, cached = len(output.prompt_token_ids or ()), output.num_cached_tokens
-                    metrics.first_token(
-                        _first_token_time(output) - exchange.arrival, size, cached or 0
-                    )
+                    self._time_first_token(exchange, output)
+                if cache.prewarm:
+                    prewarm.drop_answer(output, cache.prewarm)
                 yield output
 
-    engine.generate = timed
+    async def encode(self, prompt: Any, *args: Any, **options: Any) -> AsyncGenerator[Any, None]:
+        async with (
+            self._meter.charging(current_exchange.get(), prompt, None) as charge,
+            aclosing(self._encode(prompt, *args, **options)) as outputs,
+        ):
+            async for output in outputs:
+                charge.count(output)
+                yield output
 
+    async def add_request(self, request: EngineCoreRequest) -> None:
+        """The last step before the engine core, for each of a request's samples."""
+        exchange = current_exchange.get()
+        salt, rank = request.cache_salt, request.data_parallel_rank
+        if exchange and exchange.tenant:  # so that no tenant can detect another's text in the cache
+            salt = exchange.tenant.salt(salt)
+        if self._kv_mark:  # approximate KV hashes as exact KV does, and servers may share a store
+            salt = hashlib.sha256(f"{self._kv_mark} {salt or ''}".encode()).hexdigest()
+        if exchange and exchange.conversation and rank is None and self._ranks > 1:
+            # Each data-parallel rank has its own cache, and vLLM would pick one by load alone.
+            rank = int(exchange.conversation, 16) % self._ranks
+        if (salt, rank) != (request.cache_salt, request.data_parallel_rank):
+            request = msgspec.structs.replace(request, cache_salt=salt, data_parallel_rank=rank)
+        await self._add_request(request)
 
-def _first_token_time(output: Any) -> float:
-    """A reply that is not streamed has one output, at its end, so ask vLLM's record."""
-    stats = output.metrics
-    if stats is None or not stats.first_token_latency:
-        return time.time()
-    return float(stats.arrival_time + stats.first_token_latency)
+    def _time_first_token(self, exchange: Exchange, output: Any) -> None:
+        """A reply that is not streamed has one output, at its end, so use vLLM's record."""
+        exchange.first_token_seen, stats = True, output.metrics
+        recorded = stats is not None and stats.first_token_latency
+        when = stats.arrival_time + stats.first_token_latency if recorded else time.time()
+        size, cached = len(output.prompt_token_ids or ()), output.num_cached_tokens or 0
+        self._metrics.first_token(when - exchange.arrival, size, cached)

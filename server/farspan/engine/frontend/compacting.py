@@ -97,7 +97,7 @@ class PromptFitter:
     def _after_fault(
         self, fault: Exception, wires: list[Wire], rendering: Rendering, exchange: Exchange
     ) -> list[Wire]:
-        """After a fault, the only prompt known to be right is the one that was sent."""
+        """If compaction itself fails, serve the request as it was sent, if that fits."""
         size = rendering.prompt(wires)  # if the fault is in the messages, this raises it again
         where = "".join(traceback.format_tb(fault.__traceback__))  # its message may quote text
         logger.error("Compaction failed with %s:\n%s", type(fault).__name__, where)

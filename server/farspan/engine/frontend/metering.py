@@ -1,18 +1,19 @@
-"""The tap that counts each request's tokens for its tenant, and keeps them within its budget."""
+"""Counts each request's tokens for its tenant, and keeps them within its budget."""
 
 import asyncio
 import threading
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import aclosing, suppress
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from vllm.renderers.inputs.preprocess import extract_prompt_len
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 from farspan.errors import OverBudget, RequestError, StoreUnavailable
-from farspan.exchange import Exchange, current_exchange
+from farspan.exchange import Exchange
 from farspan.metrics import Metrics
 from farspan.settings import Settings
 from farspan.store import database
@@ -20,7 +21,24 @@ from farspan.store.budgets import Need
 from farspan.store.usage import Hold, Usage
 from farspan.tenants import KEYLESS
 
-Outputs = AsyncGenerator[Any, None]
+
+@dataclass
+class Charge:
+    """The tokens of one request so far."""
+
+    params: SamplingParams | None
+    """What to run it with: a budget may have lowered `max_tokens`. None for pooling."""
+    cached: int = 0
+    answers: Counter[int] = field(default_factory=Counter)
+    """Output tokens by sample."""
+
+    def count(self, output: Any) -> None:
+        self.cached = output.num_cached_tokens or 0
+        if self.params:
+            adds_up = self.params.output_kind is RequestOutputKind.DELTA
+            for answer in output.outputs:
+                earlier = self.answers[answer.index] * adds_up
+                self.answers[answer.index] = earlier + len(answer.token_ids)
 
 
 class Meter:
@@ -29,55 +47,38 @@ class Meter:
         self._config, self._metrics = engine.model_config, metrics
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="farspan-budgets")
         threading.Thread(target=self.usage.keep_flushing, name="farspan-usage", daemon=True).start()
-        engine.generate, engine.encode = self._tap(engine.generate), self._tap(engine.encode)
 
     def close(self) -> None:
         with suppress(StoreUnavailable):
             self.usage.flush()
 
-    def _tap(self, run: Callable[..., Outputs]) -> Callable[..., Outputs]:
-        def metered(prompt: Any, *args: Any, **kwargs: Any) -> Outputs:
-            exchange = current_exchange.get()
-            if exchange is None or not exchange.charged:
-                return run(prompt, *args, **kwargs)
-            return self._metered(exchange, run, prompt, list(args), kwargs)
-
-        return metered
-
-    async def _metered(
-        self,
-        exchange: Exchange,
-        run: Callable[..., Outputs],
-        prompt: Any,
-        args: list[Any],
-        kwargs: Any,
-    ) -> Outputs:
+    @asynccontextmanager
+    async def charging(
+        self, exchange: Exchange | None, prompt: Any, params: SamplingParams | None
+    ) -> AsyncIterator[Charge]:
+        """Hold tokens from the budget while a request runs, and then charge what it used."""
+        if exchange is None or not exchange.charged:
+            yield Charge(params)
+            return
         name = exchange.tenant.name if exchange.tenant else KEYLESS
         size = 0 if isinstance(prompt, AsyncGenerator) else extract_prompt_len(self._config, prompt)
-        params = args[0] if args and isinstance(args[0], SamplingParams) else None
         hold = await self._hold(exchange, size, params)
         if hold and params and hold.output_tokens != params.max_tokens:
-            args[0] = params = params.clone()
+            params = params.clone()
             params.max_tokens = hold.output_tokens
             params.min_tokens = min(params.min_tokens, hold.output_tokens)
 
-        counts = Counter(requests=1, input_tokens=size)
-        answers: Counter[int] = Counter()
-        adds_up = params is not None and params.output_kind is RequestOutputKind.DELTA
+        charge, free = Charge(params), False
         try:
-            async with aclosing(run(prompt, *args, **kwargs)) as outputs:
-                async for output in outputs:
-                    counts["cached_tokens"] = output.num_cached_tokens or 0
-                    for answer in output.outputs if params else ():
-                        earlier = answers[answer.index] * adds_up
-                        answers[answer.index] = earlier + len(answer.token_ids)
-                    yield output
+            yield charge
         except Exception:
-            if not answers:  # refused, or the engine's fault. One that its client ends still pays
-                counts.clear()
+            # It was refused, or the engine failed. A client that leaves raises no Exception.
+            free = not charge.answers
             raise
         finally:
-            counts["output_tokens"] = answers.total()
+            counts = Counter(output_tokens=charge.answers.total())
+            if not free:
+                counts.update(requests=1, input_tokens=size, cached_tokens=charge.cached)
             self.usage.spend(name, counts, hold)
             self._metrics.spent(name, counts)
 

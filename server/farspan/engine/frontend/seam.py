@@ -17,6 +17,7 @@ from vllm.renderers.online_renderer import OnlineRenderer
 from farspan.compaction.messages import Wire, read_messages
 from farspan.engine.frontend.compacting import PromptFitter, uncompacted
 from farspan.engine.frontend.rendering import Rendered, Rendering, adopt_tokenization, logger
+from farspan.engine.patches import GENERATING_HANDLERS
 from farspan.errors import PromptTooLong
 from farspan.exchange import Exchange, current_exchange
 from farspan.metrics import Metrics
@@ -24,36 +25,29 @@ from farspan.settings import Settings
 from farspan.tenants import Tenant
 from farspan.tokens.encoding import Tokens
 
-_GENERATING_HANDLERS = (
-    "openai_serving_chat",
-    "openai_serving_chat_batch",
-    "openai_serving_completion",
-    "openai_serving_responses",
-    "anthropic_serving_messages",
-    "cohere_serving_chat_v2",
-)
 _NO_WINDOW = SimpleNamespace(max_model_len=1 << 62)
 _THREADS = 64
 """Many, so that a short request shares the interpreter with long ones and never queues."""
 
 
-def attach(state: Any, engine: Any, settings: Settings, metrics: Metrics) -> None:
-    """Put the seam in place of the renderer that vLLM's handlers share."""
+def attach(state: Any, engine: Any, settings: Settings, metrics: Metrics) -> Tokens | None:
+    """Put the seam in place of the renderer that vLLM's handlers share. Returns its tokenizer."""
     shared = state.online_renderer
     if shared.renderer.tokenizer is None or shared.use_harmony:
         logger.warning(
             "Compaction and marker sealing are off: vLLM renders this model without a chat template"
         )
-        return
+        return None
     shared.__class__ = Seam
-    shared.tokens = adopt_tokenization(shared.renderer)
+    shared.tokens = tokens = adopt_tokenization(shared.renderer)
     shared.threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="farspan")
     generating = copy.copy(shared)
     generating.fitter = PromptFitter(settings, engine, metrics, shared.threads)
     generating.adapters = state.openai_serving_models.lora_requests
-    for name in _GENERATING_HANDLERS:
+    for name in GENERATING_HANDLERS:  # a pooling model has none
         if (handler := getattr(state, name, None)) is not None:
             handler.online_renderer = generating
+    return tokens
 
 
 class Seam(OnlineRenderer):

@@ -10,10 +10,11 @@ from typing import Any
 import pynvml
 
 from farspan.engine import lifetime
+from farspan.engine.cpu_environment import CPU_ENVIRONMENT
 from farspan.engine.launcher import relaunch
-from farspan.engine.worker.cpu import CPU_ENVIRONMENT
+from farspan.engine.patch_check import check_patches
 from farspan.errors import FarspanError
-from farspan.settings import Settings
+from farspan.settings import Settings, use_settings
 
 DEFAULT_MODELS = {"cuda": "Qwen/Qwen3-4B-Instruct-2507", "cpu": "ibm-granite/granite-4.0-350m"}
 _TOOL_PARSERS = {DEFAULT_MODELS["cuda"]: "hermes", DEFAULT_MODELS["cpu"]: "granite4"}
@@ -30,6 +31,8 @@ def serve(settings: Settings, vllm_flags: Sequence[str]) -> None:
         why = "No NVIDIA GPU was found" if not gpus else "FARSPAN_DEVICE is cpu"
         print(f"farspan: {why}, so the engine runs on the CPU, slowly.", file=sys.stderr)
     os.environ.update(environment(settings, given))
+    use_settings(settings)
+    check_patches("launcher")
 
     # vLLM reads its environment, and picks its platform, as it is imported.
     from vllm.entrypoints.cli.serve import ServeSubcommand
@@ -48,6 +51,7 @@ def serve(settings: Settings, vllm_flags: Sequence[str]) -> None:
             print(f"farspan: {size_offload_tier(args, settings)}", file=sys.stderr)
         settings = relaunch.consulted(settings, gpus, args, chosen)
         os.environ.update(settings.environment())
+        use_settings(settings)
         with relaunch.on_stock_if_unproven(settings, given):
             command.cmd(args)
     except (OSError, ValueError) as error:  # a wrong model name or flag, a port in use
@@ -140,7 +144,7 @@ def parse_flags(flags: Sequence[str], device: str) -> argparse.Namespace:
 
 def size_offload_tier(args: argparse.Namespace, settings: Settings) -> str:
     """Give vLLM's offload tier a size unless the user has, and say what came of it."""
-    from farspan.engine.core.retention import offload
+    from farspan.engine.launcher import offload
 
     if args.kv_offloading_size is None and settings.retention_share:
         gib = offload.default_gib(args, *offload.host_memory())

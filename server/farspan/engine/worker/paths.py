@@ -10,7 +10,7 @@ from torch import Tensor
 from vllm.config import VllmConfig
 from vllm.v1.attention.backend import CommonAttentionMetadata
 
-from farspan.settings import Settings
+from farspan.settings import process_settings
 from farspan_kernels.sparse_prefill.chunks import MAX_DENSITY, Chunk, long_chunks
 
 tally: Counter[str] = Counter()
@@ -27,7 +27,7 @@ class Paths:
 
     @staticmethod
     def of(config: VllmConfig) -> "Paths":
-        settings = Settings()
+        settings = process_settings()
         if settings.kernels == "stock" or config.model_config.runner_type != "generate":
             return Paths()
         return Paths(
@@ -87,17 +87,17 @@ def attend_sparsely(
     return True
 
 
-def drain(_worker: Any = None) -> dict[str, int]:
+def drain() -> dict[str, int]:
     counts = dict(tally)
     tally.clear()
     return counts
 
 
-def count_shared(_worker: Any = None) -> int:
+def count_shared() -> int:
     return sum(builder.count_shared() for builder in PathBuilder.active if builder.paths.share)
 
 
-def running(_worker: Any = None) -> list[str]:
+def running() -> list[str]:
     every = [builder.paths for builder in PathBuilder.active]
     ran = {
         "exact": any(paths.share for paths in every),

@@ -1,7 +1,6 @@
 """In a worker: each path against stock attention, through the backend, on a layer's own shapes."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,11 +11,11 @@ from farspan_kernels.sparse_prefill.chunks import BLOCK, DENSE_TOKENS, MIN_QUERI
 
 _SHARED_TOKENS = 2048
 _SCORE_SPREAD = 3
-"""Scores this sharp make one wrong page show."""
+"""The spread of attention scores. With flat ones, a wrong page would not change the output."""
 
 
 @torch.inference_mode()
-def compare_kernels(_worker: Any = None) -> list[str]:
+def compare_kernels() -> list[str]:
     faults = []
     for builder in list(PathBuilder.active):
         if builder.paths.share:

@@ -11,7 +11,7 @@ from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.request import Request
 
 from farspan.engine.core.retention.free_blocks import FreeBlocks
-from farspan.engine.core.retention.offload import Tier
+from farspan.engine.core.retention.offload_tier import Tier
 from farspan.engine.hints import Hint
 
 MOST_PER_TENANT = 256
@@ -105,7 +105,7 @@ class Leases:
     def _succeed(self, old: Lease, new: Lease) -> None:
         """A conversation that grows, or a prefix that is asked for again, stays one lease."""
         new.id, new.created_at = old.id, old.created_at
-        if old.expires_at > new.expires_at:  # a shorter wish does not cut a longer one short
+        if old.expires_at > new.expires_at:  # a shorter lease does not cut a longer one short
             old.hint, new.hint, new.expires_at = new.hint, old.hint, old.expires_at
             new.offloaded_tokens = old.offloaded_tokens
         if old.hint == new.hint:  # one request's several samples

@@ -2,19 +2,24 @@
 
 from typing import Any
 
+from vllm.logger import init_logger
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.request import Request
 
 from farspan.engine import hints
 from farspan.engine.core.retention.leases import Leases
-from farspan.engine.core.retention.offload import Tier
+from farspan.engine.core.retention.offload_tier import Tier
 from farspan.settings import Settings
+
+logger = init_logger("vllm.farspan")
 
 
 class RetainingScheduler(Scheduler):
+    settings: Settings
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        settings, tier = Settings(), Tier.of(self.connector)
+        settings, tier = self.settings, Tier.of(self.connector)
         shares = settings.retention_share, settings.tenant_retention_share
         self.leases = Leases(self.kv_cache_manager, tier, *shares)
 
@@ -24,11 +29,13 @@ class RetainingScheduler(Scheduler):
         return super()._free_request(request, delay_free_blocks)
 
 
-def retaining(scheduler: type) -> type:
-    if not issubclass(scheduler, Scheduler):  # the user's own, with insides that we do not know
+def retaining(scheduler: type, settings: Settings) -> type:
+    """vLLM builds the scheduler, so the settings reach it as an attribute of its class."""
+    if not issubclass(scheduler, Scheduler):
+        logger.warning("No prefix is retained: %s does not extend vLLM's scheduler.", scheduler)
         return scheduler
     bases = (RetainingScheduler,) if scheduler is Scheduler else (RetainingScheduler, scheduler)
-    return type(scheduler.__name__, bases, {})
+    return type(scheduler.__name__, bases, {"settings": settings})
 
 
 def list_prefixes(core: Any, tenant: str) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from itertools import chain, islice
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
+from vllm.logger import init_logger
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.core.sched.scheduler import Scheduler
@@ -12,8 +13,11 @@ from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.request import Request, RequestStatus
 
 from farspan.engine.core.scheduling.steps import Costs, Prefill
+from farspan.errors import IncompatibleEngine
 from farspan.settings import Settings
 from farspan_kernels.sparse_prefill.chunks import MIN_QUERIES
+
+logger = init_logger("vllm.farspan")
 
 _LOOK_AHEAD = 256
 """Waiting requests among which a short one is sought."""
@@ -25,6 +29,8 @@ _GPU_LEAST_SPARSE = 4 * MIN_QUERIES
 
 class FairScheduler(Scheduler):
     """While a prompt takes several steps, every other step belongs to much shorter ones."""
+
+    settings: Settings
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -48,7 +54,7 @@ class FairScheduler(Scheduler):
         width = max(model.model_arch_config.total_num_attention_heads * model.get_head_size(), 1)
         depth = 6 * model.get_hidden_size() ** 2 / width * max(layers, 1) / max(full, 1)
         step, least = self.max_num_scheduled_tokens, _GPU_LEAST
-        sparse = Settings().kernels == "sparse"  # which a smaller chunk would not be
+        sparse = self.settings.kernels == "sparse"  # sparse prefill needs a chunk of some size
         if self.vllm_config.device_config.device_type == "cpu":
             step, least = min(step, _CPU_STEP), MIN_QUERIES if sparse else _CPU_LEAST
         elif sparse:
@@ -94,7 +100,7 @@ class FairScheduler(Scheduler):
             yield from islice(filter(self._can_start_waiting, waiting), _LOOK_AHEAD)
 
     def _may_be_passed(self, lead: Request) -> bool:
-        """One that waits for memory must get it at last, so only while its elders hold it up."""
+        """Only while it runs, or waits behind older requests. Else newer ones could starve it."""
         return any(request.arrival_time <= lead.arrival_time for request in self.running)
 
     def _prefill(self, request: Request) -> Prefill:
@@ -145,7 +151,12 @@ class FairAsyncScheduler(FairScheduler, AsyncScheduler):
     """For GPUs, where vLLM schedules a step while the one before it runs."""
 
 
-def fair(stock: type) -> type:
-    """A scheduler that the user or the model has chosen stays as it is."""
+def fair(stock: type, *, named: bool) -> type:
+    """`named` is whether the user or the model chose this scheduler. Such a one stays as it is."""
     ours: dict[type, type] = {Scheduler: FairScheduler, AsyncScheduler: FairAsyncScheduler}
-    return ours.get(stock, stock)
+    if stock in ours:
+        return ours[stock]
+    if not named:
+        raise IncompatibleEngine(f"its default scheduler is {stock.__name__}, which is unknown")
+    logger.warning("Scheduling is not fair: %s was chosen, and stays as it is.", stock.__name__)
+    return stock

@@ -3,7 +3,6 @@
 import asyncio
 from typing import Any
 
-from farspan.engine.frontend import client
 from farspan.engine.frontend.attention.generation import compare_generations
 from farspan.engine.frontend.attention.workers import Workers
 from farspan.engine.frontend.rendering import logger
@@ -32,7 +31,6 @@ async def attach(engine: Any, settings: Settings, metrics: Metrics) -> str:
     proven = "passed" if settings.verdict and running else "none"
     metrics.attention_path(path, "failed" if settings.fallback else proven)
     if path == "sparse":
-        client.salt_all(engine, f"sparse {settings.sparse_threshold}")
         await workers.drain_blocks()  # warm-up and the proof are no traffic
         logger.warning("Attention: sparse. Long prompts are read APPROXIMATELY.")
     elif path == settings.kernels:

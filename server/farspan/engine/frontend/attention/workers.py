@@ -4,21 +4,6 @@ import asyncio
 from collections import Counter
 from typing import Any
 
-from farspan.engine.worker import paths
-from farspan.engine.worker.proof import compare_kernels
-
-_QUESTIONS = {
-    "running": paths.running,
-    "blocks": paths.drain,
-    "shared": paths.count_shared,
-    "compare": compare_kernels,
-}
-
-
-def relay(core: Any, question: str) -> list[Any]:
-    """A utility of the engine core."""
-    return list(core.collective_rpc(_QUESTIONS[question]))
-
 
 class Workers:
     def __init__(self, engine: Any) -> None:
@@ -29,18 +14,18 @@ class Workers:
         return set().union(*await self._ask("running"))
 
     async def drain_blocks(self) -> Counter[str]:
-        return sum(map(Counter, await self._ask("blocks")), Counter())
+        return sum(map(Counter, await self._ask("drain_blocks")), Counter())
 
     async def count_shared(self) -> int:
-        return int(sum(await self._ask("shared")))
+        return int(sum(await self._ask("count_shared")))
 
     async def kernel_faults(self) -> list[str]:
-        return [fault for faults in await self._ask("compare") for fault in faults]
+        return [fault for faults in await self._ask("compare_kernels") for fault in faults]
 
     async def _ask(self, question: str) -> list[Any]:
         """vLLM would wait for ever for the answer of an engine that has died."""
         core = self._engine.engine_core
-        asking = asyncio.create_task(core.call_utility_all_async("farspan_attention", question))
+        asking = asyncio.create_task(core.call_utility_all_async("farspan_ask_workers", question))
         try:
             while not (await asyncio.wait([asking], timeout=0.5))[0]:
                 if self._engine.errored:

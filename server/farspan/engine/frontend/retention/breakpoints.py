@@ -1,14 +1,15 @@
-"""What a client asks of the cache, and the tap that hands it to the engine."""
+"""What a client asks of the cache, and where in the prompt each prefix ends."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from vllm.v1.kv_hints import KvHintsEnvelope
+
 from farspan.engine import hints
 from farspan.engine.hints import Hint
-from farspan.exchange import Exchange, current_exchange
+from farspan.exchange import Exchange
 from farspan.tokens.encoding import Tokens
 
 _ANCHOR_CHARS = 256
@@ -33,36 +34,20 @@ def tenant_of(exchange: Exchange | None) -> str:
     return exchange.tenant.salt() if exchange and exchange.tenant else ""
 
 
-def honour(engine: Any, tokens: Tokens | None) -> None:
-    """`tokens` is None for a model whose prompts are never text."""
-    generate = engine.generate
+async def hints_for(
+    options: CacheOptions, prompt: Any, exchange: Exchange | None, tokens: Tokens | None
+) -> KvHintsEnvelope | None:
+    """The hints that have the engine core retain each breakpoint's prefix."""
+    if not (options.breakpoints and isinstance(prompt, dict) and prompt.get("prompt_token_ids")):
+        return None
 
     def count(text: str) -> int:
         return len(tokens.encode(text, add_special_tokens=False)) if tokens else 0
 
-    async def retaining(
-        prompt: Any, sampling_params: Any, *args: Any, **kwargs: Any
-    ) -> AsyncGenerator[Any, None]:
-        exchange = current_exchange.get()
-        wish: CacheOptions = (exchange and exchange.retention) or CacheOptions()
-        if wish.breakpoints and isinstance(prompt, dict) and prompt.get("prompt_token_ids"):
-            points = await asyncio.to_thread(locate, wish.breakpoints, prompt, count)
-            kwargs["kv_hints"] = hints.retain(
-                Hint(tenant_of(exchange), length, seconds, wish.key) for length, seconds in points
-            )
-        if wish.prewarm:  # vLLM cannot sample less than one token, so that one is dropped
-            sampling_params = sampling_params.clone()
-            sampling_params.max_tokens, sampling_params.min_tokens = 1, 0
-        async with aclosing(generate(prompt, sampling_params, *args, **kwargs)) as outputs:
-            async for output in outputs:
-                for choice in output.outputs if wish.prewarm else ():
-                    choice.text, choice.token_ids = "", []
-                    choice.logprobs = choice.logprobs and []
-                    if choice.finish_reason in ("stop", "length"):
-                        choice.finish_reason, choice.stop_reason = wish.prewarm, None
-                yield output
-
-    engine.generate = retaining
+    points = await asyncio.to_thread(locate, options.breakpoints, prompt, count)
+    return hints.retain(
+        Hint(tenant_of(exchange), length, seconds, options.key) for length, seconds in points
+    )
 
 
 def locate(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from vllm.platforms.cpu import CpuPlatform
 from vllm.platforms.interface import CpuArchEnum
 
-from farspan.engine.worker.cpu import CPU_ENVIRONMENT
+from farspan.engine.cpu_environment import CPU_ENVIRONMENT
 from farspan.engine.worker.cpu.support import check_layer, check_model, refuse
 
 # vLLM imports this module while it resolves its platform, so most of vLLM cannot be imported yet.
