@@ -2,13 +2,14 @@
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import httpx
 
 from farspan.compaction.messages import Wire
+from farspan.contexts.event_stream import json_events
 from farspan_bench.dialects import PATHS
 from farspan_bench.endpoint import Endpoint
 
@@ -52,23 +53,13 @@ def chat(endpoint: Endpoint, messages: Sequence[Wire], max_tokens: int, **fields
                 response.read()
                 return Reply(error=f"{response.status_code}: {response.text[:_ERROR_CHARS]}")
             reply.compacted = "x-farspan-compacted" in response.headers
-            for event in _events(response):
+            for event in json_events(response):
                 _read(event, reply, time.perf_counter() - start)
     except (httpx.HTTPError, ValueError, LookupError, TypeError, AttributeError) as error:
         reply.error = f"{type(error).__name__}: {error}"
     if not reply.error and reply.finish in (None, "abort", "error"):
         reply.error = "the stream ended before the answer did"
     return reply
-
-
-def _events(response: httpx.Response) -> Iterator[Any]:
-    """Lines end at a newline only: JSON leaves Unicode's other line breaks as they are."""
-    unfinished = b""
-    for chunk in response.iter_bytes():
-        *lines, unfinished = (unfinished + chunk).split(b"\n")
-        for field, _, data in (line.partition(b":") for line in lines):
-            if field == b"data" and data.strip() != b"[DONE]":
-                yield json.loads(data)
 
 
 def _read(event: Any, reply: Reply, seconds: float) -> None:

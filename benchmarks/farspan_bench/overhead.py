@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import httpx
 
+from farspan.contexts.event_stream import json_events
 from farspan_bench import dialects, workloads
 from farspan_bench.results import Ratio
 from farspan_bench.server import serving
@@ -32,8 +33,8 @@ def run(model: str) -> Iterator[Ratio]:
 def _first_token(client: httpx.Client, request: dialects.Request) -> float:
     start = time.perf_counter()
     with client.stream("POST", dialects.PATHS["chat"], json=request) as reply:
-        lines = reply.raise_for_status().iter_lines()
-        next(lines)  # vLLM sends its first event when the first token is there
+        events = json_events(reply.raise_for_status())
+        next(events)  # vLLM sends its first event when the first token is there
         seconds = time.perf_counter() - start
-        list(lines)
+        list(events)
     return seconds

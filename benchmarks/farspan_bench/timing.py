@@ -1,6 +1,5 @@
 """Times the first token of a plain completion, whose prompt is token ids of an exact length."""
 
-import json
 import random
 import time
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from typing import Any
 
 import httpx
 
+from farspan.contexts.event_stream import json_events
 from farspan_bench.workloads import text
 
 
@@ -29,9 +29,9 @@ def first_token(client: httpx.Client, prompt: list[int], **fields: Any) -> First
     request |= {"stream": True, "stream_options": {"include_usage": True}}
     start = time.perf_counter()
     with client.stream("POST", "/v1/completions", json=request) as reply:
-        events = (line for line in reply.raise_for_status().iter_lines() if "{" in line)
+        events = json_events(reply.raise_for_status())
         next(events)
         seconds = time.perf_counter() - start
         *_, last = events
-    details = json.loads(last.removeprefix("data: "))["usage"].get("prompt_tokens_details") or {}
+    details = last["usage"].get("prompt_tokens_details") or {}
     return FirstToken(seconds, details.get("cached_tokens") or 0)

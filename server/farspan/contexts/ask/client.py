@@ -2,14 +2,13 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import httpx
-
 from farspan.connection import DEFAULT_URL, Connection
+from farspan.contexts.event_stream import json_events
 from farspan.errors import FarspanError
 
 Message = dict[str, Any]
@@ -79,7 +78,7 @@ class Client(Connection):
         }
         pieces, finish, usage, first = [], None, None, 0.0
         with self.call("POST", "/v1/chat/completions", json=request) as reply:
-            for event in _events(reply):
+            for event in json_events(reply):
                 if "error" in event:
                     raise FarspanError(f"the server failed: {event['error']['message']}")
                 first, usage = first or time.perf_counter(), event.get("usage") or usage
@@ -97,11 +96,3 @@ class Client(Connection):
     def _tokenize(self, wanted: str, **request: Any) -> int:
         with self.call("POST", "/tokenize", json={"model": self.model, **request}) as reply:
             return int(json.loads(reply.read())[wanted])
-
-
-def _events(reply: httpx.Response) -> Iterator[dict[str, Any]]:
-    """Not by `iter_lines`, which also breaks lines at characters that JSON leaves unescaped."""
-    rest = b""
-    for chunk in reply.iter_bytes():
-        *lines, rest = (rest + chunk).split(b"\n")
-        yield from (json.loads(line[5:]) for line in lines if line.startswith(b"data: {"))
