@@ -1,1 +1,1 @@
-"""Benchmarks. Each reports a ratio from one run."""
+"""The benchmarks behind `farspan bench`. `harness/catalog.py` lists them."""

@@ -1,29 +1,16 @@
-"""`python -m farspan_bench NAME...` starts its own servers, and exits 1 if a target is missed."""
+"""Runs several checks in turn. Each starts its own servers. Exits 1 if a target is missed."""
 
 import argparse
-import importlib
 import sys
 
-from farspan.engine.launcher.launch import DEFAULT_MODELS, count_gpus
-
-BENCHMARKS = (
-    *("shared_prefix", "overhead", "history", "concurrency", "protocols"),
-    *("retention", "scheduling", "asking", "packing"),
-)
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m farspan_bench", description=__doc__)
-    parser.add_argument("names", nargs="+", choices=BENCHMARKS)
-    parser.add_argument("--model", default=DEFAULT_MODELS["cuda" if count_gpus() else "cpu"])
-    args = parser.parse_args()
-    missed = False
-    for name in args.names:
-        for ratio in importlib.import_module(f"farspan_bench.{name}").run(args.model):
-            print(ratio, flush=True)
-            missed |= not ratio.met
-    return int(missed)
-
+from farspan_bench.checks.options import add_flags
+from farspan_bench.harness.catalog import BENCHMARKS, MODEL_ONLY
+from farspan_bench.harness.runner import exit_status
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = argparse.ArgumentParser(prog="python -m farspan_bench", description=__doc__)
+    checks = [name for name, row in BENCHMARKS.items() if row.flags == MODEL_ONLY]
+    parser.add_argument("names", nargs="+", choices=checks)
+    add_flags(parser)
+    args = parser.parse_args()
+    sys.exit(exit_status(args.names, args))

@@ -8,9 +8,9 @@ from importlib.metadata import PackageNotFoundError
 
 import pytest
 
-from farspan_bench import machine
-from farspan_bench.progress import tracked
-from farspan_bench.report import Report, Section
+from farspan_bench.harness import machine
+from farspan_bench.harness.progress import tracked
+from farspan_bench.harness.report import Report, Section
 from farspan_bench.server import free_port
 
 ONE_NEEDLE = "--tasks", "single", "--lengths", "500", "--trials", "1"
@@ -98,4 +98,4 @@ def test_a_terminal_gets_a_bar(monkeypatch, capsys):
 def test_help_imports_no_benchmark():
     script = "import sys, farspan.cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"farspan_bench.report", "torch", "pydantic", "httpx"} & {*loaded}
+    assert not {"farspan_bench.harness.report", "torch", "pydantic", "httpx"} & {*loaded}

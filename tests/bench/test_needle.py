@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from farspan_bench import prose
+from farspan_bench.inputs import prose
 from farspan_bench.needle import tasks
 from farspan_bench.needle.languages import LANGUAGES
 

@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from farspan.errors import FarspanError
-from farspan_bench import prose
+from farspan_bench.client.endpoint import Target, reach
 from farspan_bench.comparison import contenders, ratios
 from farspan_bench.comparison.contenders import Contender
-from farspan_bench.endpoint import Target, reach
+from farspan_bench.harness.report import Report, Section
+from farspan_bench.inputs import prose
 from farspan_bench.load import run as load
 from farspan_bench.load import traces
 from farspan_bench.needle import run as needle
 from farspan_bench.replay import run as replay
-from farspan_bench.report import Report, Section
 from farspan_bench.server import serving
 from farspan_bench.ttft import run as ttft
 

@@ -1,1 +1,1 @@
-"""Checks and times the attention kernels. All but `run` need only torch and Triton."""
+"""Checks and times the attention kernels. All but `report` need only torch and Triton."""

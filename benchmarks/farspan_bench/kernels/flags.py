@@ -1,34 +1,37 @@
-"""The flags, for both commands. This imports nothing that is slow."""
+"""The flags of `farspan bench kernels`."""
 
 import argparse
-from collections.abc import Callable
 from pathlib import Path
+
+from farspan_bench.harness import flags
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    flags.add_report(parser, required=False)
+    parser.set_defaults(strict=False)
     option = parser.add_argument
+    option("--json", action="store_true", help="print a list of rows")
     option("--kernels", nargs="+", choices=("shared_decode", "sparse_prefill"))
-    option("--contexts", nargs="+", type=_least(1024), metavar="TOKENS", help="default: 8K to 1M")
-    option("--requests", nargs="+", type=_least(2), metavar="N", help="default: 8 16")
+    option(
+        "--contexts",
+        nargs="+",
+        type=flags.at_least(1024),
+        metavar="TOKENS",
+        help="default: 8K to 1M",
+    )
+    option("--requests", nargs="+", type=flags.at_least(2), metavar="N", help="default: 8 16")
     option("--densities", nargs="+", type=_share, metavar="SHARE", help="of blocks to keep")
-    option("--chunk", type=_least(128), metavar="TOKENS", help="of a prefill (default: 8192)")
+    option(
+        "--chunk", type=flags.at_least(128), metavar="TOKENS", help="of a prefill (default: 8192)"
+    )
     option("--fa3", type=Path, metavar="FILE", help="vLLM's FA3 library or a zip of it")
     option(
         "--launch",
         nargs=3,
-        type=_least(1),
+        type=flags.at_least(1),
         metavar=("KEYS", "WARPS", "STAGES"),
         help="try another tile of keys, and other Triton options",
     )
-
-
-def _least(least: int) -> Callable[[str], int]:
-    def number(text: str) -> int:
-        if not text.isdecimal() or int(text) < least:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least}")
-        return int(text)
-
-    return number
 
 
 def _share(text: str) -> float:

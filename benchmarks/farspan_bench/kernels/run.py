@@ -1,62 +1,44 @@
-"""`farspan bench kernels`: the sweep, as a report with plots."""
+"""Runs the sweep, and prints its rows as text or JSON, or writes a report."""
 
-from collections import defaultdict
-from dataclasses import asdict
-from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
+import json
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict, dataclass
+from itertools import chain
 
-from farspan.errors import FarspanError
+from farspan_bench.harness.runner import BenchmarkFailed
 from farspan_bench.kernels.rows import Row
-from farspan_bench.kernels.sweep import Options, Sweep
-from farspan_bench.progress import tracked
-from farspan_bench.report import Report, Section
+from farspan_bench.kernels.sweep import Sweep, SweepOptions
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
-__all__ = ["Options", "reported", "run"]
-
-_TITLES = {
-    "shared_decode": "Shared-prefix decode",
-    "sparse_prefill": "Sparse prefill (approximate)",
-}
+@dataclass(frozen=True)
+class Options(SweepOptions):
+    json: bool = False
+    strict: bool = False
+    """Also fail if a case could not run, as when it is out of memory."""
 
 
 def run(options: Options) -> None:
-    rows = reported(Sweep(options), options.out or Path())
+    sweep = Sweep(options)
+    with redirect_stdout(sys.stderr if options.json else sys.stdout):
+        if options.out:
+            from farspan_bench.kernels.report import reported  # needs more than torch and Triton
+
+            rows = reported(sweep, options.out)
+        else:
+            rows = _printed(sweep)
+    if options.json:
+        print(json.dumps([asdict(row) | sweep.setup for row in rows], indent=1))
     if wrong := sum(row.is_wrong for row in rows):
-        raise FarspanError(f"{wrong} of {len(rows)} results are wrong: see the report")
+        raise BenchmarkFailed(f"{wrong} of {len(rows)} results are wrong")
+    if options.strict and sweep.failed:
+        raise BenchmarkFailed(f"{sweep.failed} of {len(sweep.cases)} cases could not run")
 
 
-def reported(sweep: Sweep, folder: Path) -> list[Row]:
-    rows: list[Row] = []
-    with Report("kernels", folder, asdict(sweep.options) | sweep.setup) as report:
-        try:
-            for case in tracked(sweep.cases, "kernels", len(sweep.cases)):
-                rows += sweep.measure(case)
-        finally:
-            report.results, report.failed = [asdict(row) for row in rows], sweep.failed
-            for kernel, title in _TITLES.items():
-                if own := [row for row in rows if row.kernel == kernel]:
-                    cells = [{k: v for k, v in row.cells.items() if k != "kernel"} for row in own]
-                    report.add(Section(title, cells, [partial(_speedups, own)]))
-            if sweep.notes:
-                report.sections.append(Section("Notes", [], notes=sweep.notes))
+def _printed(sweep: Sweep) -> list[Row]:
+    print(", ".join(f"{name} {value}" for name, value in sweep.setup.items()))
+    rows = []
+    for row in chain.from_iterable(map(sweep.measure, sweep.cases)):
+        rows.append(row)
+        print("; ".join(f"{name} {cell}" for name, cell in row.cells.items() if cell), flush=True)
     return rows
-
-
-def _speedups(rows: list[Row], axes: "Axes") -> None:
-    lines = defaultdict(list)
-    for row in rows:
-        planted = row.details.get("planted")
-        case = f"{planted:.0%} of blocks" if planted else f"{row.requests} requests"
-        label = f"{case if row.context else 'nothing shared'}, against {row.baseline}"
-        lines[label].append((row.context or row.details["own_tokens"], row.speedup))
-    for label, points in lines.items():
-        axes.plot(*zip(*points, strict=True), marker="o", label=label)
-    axes.axhline(1, color="grey", linewidth=0.8)
-    axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter(lambda tokens, _: f"{tokens / 1024:g}K")
-    axes.set(xlabel="context, tokens", ylabel="speedup", ylim=(0, None))
-    axes.legend(fontsize="x-small")

@@ -23,7 +23,7 @@ REAL_DENSITY = 0.44
 
 
 @dataclass(frozen=True)
-class Options:
+class SweepOptions:
     out: Path | None = None
     seed: int = 0
     quick: bool = False
@@ -45,7 +45,7 @@ class Case(NamedTuple):
 
 
 class Sweep:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: SweepOptions) -> None:
         self.options, on_gpu = options, torch.cuda.is_available()
         self.device = torch.device("cuda" if on_gpu else "cpu")
         self.dtype = torch.bfloat16 if on_gpu else torch.float32

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farspan.errors import FarspanError
-from farspan_bench.endpoint import Endpoint
+from farspan_bench.client.endpoint import Endpoint
+from farspan_bench.harness.progress import tracked
 from farspan_bench.load.workloads import Workload
-from farspan_bench.progress import tracked
 from farspan_bench.server import VLLM
 
 _MAIN_RUN = "Starting main benchmark run"

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy
 
 from farspan.planning.quantities import duration, figure
+from farspan_bench.harness.plots import legend_above, log_scale
+from farspan_bench.harness.report import Figure, Report, Section
 from farspan_bench.load.generator import Outcome, Sent
-from farspan_bench.plots import legend_above, log_scale
-from farspan_bench.report import Figure, Report, Section
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

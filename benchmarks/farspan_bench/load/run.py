@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from farspan.errors import FarspanError
-from farspan_bench.endpoint import Target, reach
+from farspan_bench.client.endpoint import Target, reach
+from farspan_bench.harness.report import Report
 from farspan_bench.load import generator, traces
 from farspan_bench.load.latencies import summarise
 from farspan_bench.load.workloads import SYNTHETIC, Workload
-from farspan_bench.report import Report
 
 _LEAST_PROMPT = 64
 

@@ -7,8 +7,8 @@ from math import nan
 from statistics import fmean, median
 from typing import TYPE_CHECKING
 
-from farspan_bench.chat import Reply
-from farspan_bench.report import Figure, Report, Section
+from farspan_bench.client.chat import Reply
+from farspan_bench.harness.report import Figure, Report, Section
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

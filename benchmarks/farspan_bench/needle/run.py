@@ -8,14 +8,15 @@ from pathlib import Path
 
 from farspan.compaction.messages import Wire
 from farspan.errors import FarspanError
-from farspan_bench import prose, sizing
-from farspan_bench.chat import chat
-from farspan_bench.endpoint import Target, reach
+from farspan_bench.client import sizing
+from farspan_bench.client.chat import chat
+from farspan_bench.client.endpoint import Target, reach
+from farspan_bench.harness.progress import tracked
+from farspan_bench.harness.report import Report
+from farspan_bench.inputs import prose
 from farspan_bench.needle import tasks
 from farspan_bench.needle.accuracy import Trial, summarise
 from farspan_bench.needle.languages import LANGUAGES, language_of
-from farspan_bench.progress import tracked
-from farspan_bench.report import Report
 
 _TURN_TOKENS = 1000
 _LONGEST_QUICK_WINDOW = 4096

@@ -8,8 +8,8 @@ from itertools import accumulate
 
 from farspan.compaction.messages import Wire
 from farspan.errors import FarspanError
+from farspan_bench.inputs.prose import Prose
 from farspan_bench.needle.languages import Language
-from farspan_bench.prose import Prose
 
 _KEYS = {"single": 1, "multi-key": 4, "multi-hop": 3}
 """The places that have a number. All but the first are decoys."""

@@ -6,7 +6,7 @@ from collections import Counter
 import httpx
 
 from farspan.compaction.messages import Wire
-from farspan_bench import series
+from farspan_bench.client import series
 from farspan_bench.replay.turns import Turn
 
 _LONGEST_PAUSE = 600

@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self
 import httpx
 
 from farspan.compaction.messages import Wire, text_of
-from farspan_bench import dialects
+from farspan_bench.client import dialects
 from farspan_bench.replay.transcripts import READ_TOOL, Transcript
 from farspan_bench.replay.turns import SUMMARY_TOKENS, Played, Turn
 

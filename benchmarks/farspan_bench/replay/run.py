@@ -18,15 +18,15 @@ from farspan.connection import Connection
 from farspan.engine.frontend.auxiliary_models import AuxiliaryModels
 from farspan.errors import FarspanError
 from farspan.tokens.offline import OfflineCounter
-from farspan_bench import endpoint
-from farspan_bench.progress import tracked
+from farspan_bench.client import endpoint
+from farspan_bench.harness.progress import tracked
+from farspan_bench.harness.report import Figure, Report, Section
 from farspan_bench.replay import counting, fidelity, transcripts
 from farspan_bench.replay.meter import EngineMeter
 from farspan_bench.replay.remote import Remote
 from farspan_bench.replay.transcripts import Transcript
 from farspan_bench.replay.turns import Play, Played
 from farspan_bench.replay.upstream import Upstream
-from farspan_bench.report import Figure, Report, Section
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

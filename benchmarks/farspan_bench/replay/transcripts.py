@@ -8,7 +8,7 @@ from pathlib import Path
 from farspan.compaction.files import read_request
 from farspan.compaction.messages import Wire
 from farspan.errors import FarspanError
-from farspan_bench import workloads
+from farspan_bench.inputs import workloads
 
 _READ = {
     "name": "read",

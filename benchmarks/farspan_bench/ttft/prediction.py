@@ -14,8 +14,8 @@ from farspan.planning.models.sources import open_checkpoint
 from farspan.planning.planner import check_calibration, chosen_gpu, shape_of
 from farspan.planning.speed.rates import Measured, calibrate
 from farspan.planning.speed.timing import Timing, timing_of
-from farspan_bench import machine
-from farspan_bench.endpoint import Endpoint, optional
+from farspan_bench.client.endpoint import Endpoint, optional
+from farspan_bench.harness import machine
 
 
 @dataclass(frozen=True)

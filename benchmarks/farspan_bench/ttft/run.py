@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from farspan.errors import FarspanError
-from farspan_bench import prose, sizing
-from farspan_bench.chat import chat, user
-from farspan_bench.endpoint import Endpoint, Target, reach
-from farspan_bench.progress import tracked
-from farspan_bench.report import Report
+from farspan_bench.client import sizing
+from farspan_bench.client.chat import chat, user
+from farspan_bench.client.endpoint import Endpoint, Target, reach
+from farspan_bench.harness.progress import tracked
+from farspan_bench.harness.report import Report
+from farspan_bench.inputs import prose
 from farspan_bench.ttft.prediction import Planner
 from farspan_bench.ttft.speeds import Sample, summarise
 

@@ -10,9 +10,9 @@ from farspan.planning import PlanError
 from farspan.planning.quantities import duration, figure
 from farspan.planning.speed.rates import Measured
 from farspan.planning.speed.timing import Timing
-from farspan_bench.chat import Reply
-from farspan_bench.plots import legend_above, log_scale
-from farspan_bench.report import Figure, Report, Section
+from farspan_bench.client.chat import Reply
+from farspan_bench.harness.plots import legend_above, log_scale
+from farspan_bench.harness.report import Figure, Report, Section
 from farspan_bench.ttft.prediction import Planner
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from math import isclose
 
 from farspan.errors import FarspanError
 from farspan.planning import PlanError, open_counter
-from farspan_bench.chat import chat, user
-from farspan_bench.endpoint import Endpoint
-from farspan_bench.prose import Count, Prose
+from farspan_bench.client.chat import chat, user
+from farspan_bench.client.endpoint import Endpoint
+from farspan_bench.inputs.prose import Count, Prose
 
 _GREETING = "Hello."
 _SAMPLE_BYTES, _SAMPLE_PIECES, _WARM_UP_TOKENS = 4000, 16, 4

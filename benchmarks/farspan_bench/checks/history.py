@@ -12,8 +12,10 @@ import psutil
 from transformers import AutoTokenizer
 
 from farspan.errors import FarspanError
-from farspan_bench import dialects, workloads
-from farspan_bench.results import Ratio
+from farspan_bench.checks.options import Options
+from farspan_bench.checks.ratio import Ratio
+from farspan_bench.client import dialects
+from farspan_bench.inputs import workloads
 from farspan_bench.server import Server, serving
 
 MILLION_TOKENS_CHARS = 4_400_000
@@ -28,13 +30,13 @@ class Cost:
     slowest_health: float = 0
 
 
-def run(model: str) -> Iterator[Ratio]:
+def run(options: Options) -> Iterator[Ratio]:
     # Short steps, so that the engine drops each abandoned prefill quickly.
-    with serving(model, "--max-num-batched-tokens", "128") as server:
-        yield from _next_turn(server, model)
+    with serving(options.model, "--max-num-batched-tokens", "128") as server:
+        yield from _next_turn(server, options.model)
     for shape, result_chars in SHAPES.items():
-        with serving(model, "--max-num-batched-tokens", "128") as server:
-            yield from _growth(server, model, shape, result_chars)
+        with serving(options.model, "--max-num-batched-tokens", "128") as server:
+            yield from _growth(server, options.model, shape, result_chars)
 
 
 def _next_turn(server: Server, model: str) -> Iterator[Ratio]:

@@ -10,17 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from farspan.engine.launcher.launch import count_gpus
-from farspan_bench.results import Ratio
+from farspan_bench.checks.options import Options
+from farspan_bench.checks.ratio import Ratio
+from farspan_bench.inputs.workloads import text
 from farspan_bench.server import serving
-from farspan_bench.workloads import text
 
 FILES, FILE_CHARS = 200 if count_gpus() else 10, 2000
 QUESTIONS = "What does this code do?", "Which errors can it raise, and where?"
 
 
-def run(model: str) -> Iterator[Ratio]:
+def run(options: Options) -> Iterator[Ratio]:
     rng = random.Random(0)
-    with serving(model) as server, tempfile.TemporaryDirectory() as folder:
+    with serving(options.model) as server, tempfile.TemporaryDirectory() as folder:
         for number in range(FILES):
             Path(folder, f"module_{number}.py").write_text(text(rng, FILE_CHARS), "utf-8")
         first, second = (_ask(question, folder, server.url) for question in QUESTIONS)

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 
 from farspan.compaction.messages import Wire
-from farspan_bench import dialects
-from farspan_bench.dialects import Request
+from farspan_bench.client import dialects
+from farspan_bench.client.dialects import Request
 
 Step = tuple[str | None, str, str]
 """What the person says first, if anything; a call's arguments; its result."""

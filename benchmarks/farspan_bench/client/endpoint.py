@@ -10,7 +10,7 @@ import httpx
 
 from farspan.connection import Connection
 from farspan.errors import FarspanError
-from farspan_bench import series
+from farspan_bench.client import series
 
 _WINDOW_NAMES = "max_model_len", "context_length", "context_window"
 _SECONDS = 30

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import httpx
 
 from farspan.engine.launcher.launch import count_gpus
-from farspan_bench.results import Ratio
+from farspan_bench.checks.options import Options
+from farspan_bench.checks.ratio import Ratio
+from farspan_bench.client.timing import first_token, fresh_prompt
 from farspan_bench.server import serving
-from farspan_bench.timing import first_token, fresh_prompt
 
 LONG_TOKENS, THRESHOLDS = (120_000, (512, 2048)) if count_gpus() else (7000, (128, 256, 512))
 SHORT_TOKENS, ANSWER_TOKENS = 48, 8
@@ -30,11 +31,13 @@ class Round:
     long: float
 
 
-def run(model: str) -> Iterator[Ratio]:
-    stock, alone = _measure(model, "--scheduling", "stock")
-    fair, _ = _measure(model, alone=alone)
+def run(options: Options) -> Iterator[Ratio]:
+    stock, alone = _measure(options.model, "--scheduling", "stock")
+    fair, _ = _measure(options.model, alone=alone)
     flag = "--long-prefill-token-threshold"
-    fixed = {f"{flag} {n}": _measure(model, flag, str(n), alone=alone)[0] for n in THRESHOLDS}
+    fixed = {
+        f"{flag} {n}": _measure(options.model, flag, str(n), alone=alone)[0] for n in THRESHOLDS
+    }
     within = [name for name in fixed if fixed[name].long <= 1.2 * stock.long] or list(fixed)
     best = min(within, key=lambda name: fixed[name].mean_short)
     for name, other, sooner, slower in (

@@ -18,8 +18,8 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from farspan.errors import FarspanError
-from farspan_bench import machine
-from farspan_bench.plots import drawn
+from farspan_bench.harness import machine
+from farspan_bench.harness.plots import drawn
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -12,19 +12,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from farspan.errors import FarspanError
-from farspan_bench.results import Ratio
-from farspan_bench.workloads import text
+from farspan_bench.checks.options import Options
+from farspan_bench.checks.ratio import Ratio
+from farspan_bench.inputs.workloads import text
 
 FILES, MEAN_CHARS, ROUNDS = 10_000, 4000, 3
 _RULES = "\n".join(f"*.ext{n}\nbuild{n}/\n/out{n}" for n in range(40))
 
 
-def run(model: str) -> Iterator[Ratio]:
+def run(options: Options) -> Iterator[Ratio]:
     if missing := [name for name in ("gitingest", "repomix") if not shutil.which(name)]:
         raise FarspanError(f"put {' and '.join(missing)} on the PATH")
     with tempfile.TemporaryDirectory() as scratch:
         full, quarter = (_project(Path(scratch, str(n)), n) for n in (FILES, FILES // 4))
-        ours = [sys.executable, "-m", "farspan", "pack", "--model", model]
+        ours = [sys.executable, "-m", "farspan", "pack", "--model", options.model]
         commands = {
             "farspan": [*ours, full],
             "quarter": [*ours, quarter],

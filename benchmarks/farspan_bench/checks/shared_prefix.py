@@ -9,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 
 from farspan.engine.launcher.launch import count_gpus
-from farspan_bench.results import Ratio
+from farspan_bench.checks.options import Options
+from farspan_bench.checks.ratio import Ratio
+from farspan_bench.inputs.workloads import text
 from farspan_bench.server import serving
-from farspan_bench.workloads import text
 
 PREFIX_TOKENS = 8192
 REQUESTS = 8
@@ -19,8 +20,8 @@ ANSWER_TOKENS = 64
 ROUNDS = 3
 
 
-def run(model: str) -> Iterator[Ratio]:
-    stock, exact = (_tokens_per_second(model, kernels) for kernels in ("stock", "exact"))
+def run(options: Options) -> Iterator[Ratio]:
+    stock, exact = (_tokens_per_second(options.model, kernels) for kernels in ("stock", "exact"))
     baseline = "vLLM's attention" if count_gpus() else "farspan's per-request CPU attention"
     yield Ratio("8 requests on a shared 8K prefix", "tokens/s", exact, stock, baseline, at_least=2)
 

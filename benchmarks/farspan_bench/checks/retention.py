@@ -6,22 +6,23 @@ from collections.abc import Iterator
 import httpx
 
 from farspan.engine.launcher.launch import count_gpus
-from farspan_bench.results import Ratio
+from farspan_bench.checks.options import Options
+from farspan_bench.checks.ratio import Ratio
+from farspan_bench.client.timing import first_token, fresh_prompt
 from farspan_bench.server import serving
-from farspan_bench.timing import first_token, fresh_prompt
 
 SCALE = 16 if count_gpus() else 1
 POOL_TOKENS, PREFIX_TOKENS, OTHER_TOKENS = 8192 * SCALE, 3000 * SCALE, 1024 * SCALE
 BLOCK_TOKENS, QUESTION_TOKENS = 32, 20
 
 
-def run(model: str) -> Iterator[Ratio]:
+def run(options: Options) -> Iterator[Ratio]:
     rng = random.Random(0)
     pool = "--block-size", BLOCK_TOKENS, "--num-gpu-blocks-override", POOL_TOKENS // BLOCK_TOKENS
     # A tier would hold all of this traffic, and so keep the prefix that is not retained too.
     flags = *pool, "--max-model-len", POOL_TOKENS // 2, *(("--kv-offloading-size", 0) * (SCALE > 1))
     with (
-        serving(model, *map(str, flags)) as server,
+        serving(options.model, *map(str, flags)) as server,
         httpx.Client(base_url=server.url, timeout=None) as client,
     ):
         retained, plain = (fresh_prompt(client, rng, PREFIX_TOKENS) for _ in range(2))

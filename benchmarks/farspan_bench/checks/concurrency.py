@@ -12,8 +12,9 @@ import psutil
 
 from farspan.engine.launcher.launch import count_gpus, environment, resolved
 from farspan.settings import Settings
-from farspan_bench import workloads
-from farspan_bench.results import Ratio
+from farspan_bench.checks.options import Options
+from farspan_bench.checks.ratio import Ratio
+from farspan_bench.inputs import workloads
 from farspan_bench.server import VLLM, Server, serving
 
 STREAMS = 64
@@ -22,7 +23,7 @@ ROUNDS = 3
 _FLAGS = "--host", "127.0.0.1", "--max-model-len", "4096", "--api-key", "key"
 
 
-def run(model: str) -> Iterator[Ratio]:
+def run(options: Options) -> Iterator[Ratio]:
     """Both servers have the same attention. They take turns, twice."""
     samples: dict[str, list[tuple[float, float]]] = {"farspan": [], VLLM: []}
     with tempfile.TemporaryDirectory() as home:
@@ -30,9 +31,11 @@ def run(model: str) -> Iterator[Ratio]:
         bare = environment(settings, {}) | {"VLLM_PLUGINS": "farspan_cpu,farspan_attention"}
         for module in (*samples, *reversed(samples)):
             given = {"FARSPAN_HOME": home} if module == "farspan" else bare
-            with serving(model, *_FLAGS, environment=given, module=module) as server:
-                asyncio.run(_round(server, model))
-                samples[module] += (asyncio.run(_round(server, model)) for _ in range(ROUNDS))
+            with serving(options.model, *_FLAGS, environment=given, module=module) as server:
+                asyncio.run(_round(server, options.model))
+                samples[module] += (
+                    asyncio.run(_round(server, options.model)) for _ in range(ROUNDS)
+                )
     (ours, our_cpu), (stock, stock_cpu) = (
         map(statistics.median, zip(*rounds, strict=True)) for rounds in samples.values()
     )

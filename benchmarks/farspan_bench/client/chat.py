@@ -10,8 +10,8 @@ import httpx
 
 from farspan.compaction.messages import Wire
 from farspan.contexts.event_stream import json_events
-from farspan_bench.dialects import PATHS
-from farspan_bench.endpoint import Endpoint
+from farspan_bench.client.dialects import PATHS
+from farspan_bench.client.endpoint import Endpoint
 
 _ERROR_CHARS = 300
 

@@ -10,23 +10,25 @@ import httpx
 from farspan.settings import Settings
 from farspan.store import database
 from farspan.store.responses import Responses, Turn
-from farspan_bench import dialects, series, workloads
-from farspan_bench.results import Ratio
+from farspan_bench.checks.options import Options
+from farspan_bench.checks.ratio import Ratio
+from farspan_bench.client import dialects, series
+from farspan_bench.inputs import workloads
 from farspan_bench.server import serving
 
 CHARS = 26_000
 TURNS = 100, 1000
 
 
-def run(model: str) -> Iterator[Ratio]:
+def run(options: Options) -> Iterator[Ratio]:
     few, many = (_stored_bytes(turns) / turns for turns in TURNS)
     yield Ratio(f"stored, {TURNS[1]} turns", "bytes a turn", many, few, f"{TURNS[0]}", at_most=1.05)
     with (
         tempfile.TemporaryDirectory() as home,
-        serving(model, environment={"FARSPAN_HOME": home}) as server,
+        serving(options.model, environment={"FARSPAN_HOME": home}) as server,
         httpx.Client(base_url=server.url, timeout=None) as client,
     ):
-        yield from _recomputed(client, model)
+        yield from _recomputed(client, options.model)
 
 
 def _recomputed(client: httpx.Client, model: str) -> Iterator[Ratio]:

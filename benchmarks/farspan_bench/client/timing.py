@@ -8,7 +8,7 @@ from typing import Any
 import httpx
 
 from farspan.contexts.event_stream import json_events
-from farspan_bench.workloads import text
+from farspan_bench.inputs.workloads import text
 
 
 @dataclass(frozen=True)

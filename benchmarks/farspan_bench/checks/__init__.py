@@ -1,0 +1,1 @@
+"""Benchmarks that check farspan against its targets. They start any server that they need."""

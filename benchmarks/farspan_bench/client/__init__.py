@@ -1,0 +1,1 @@
+"""Sends requests to the server under test, times them, and reads its metrics."""

@@ -1,0 +1,1 @@
+"""Seeded text and conversations, from which the benchmarks build their prompts."""
