@@ -30,7 +30,7 @@ _CHUNK_TOKENS = 2048
 _TAIL_TOKENS = MIN_QUERIES + 64
 """Each question follows this much that is not cached, or it would be read densely."""
 _OWN_TOKENS = 320
-"""The needles, the template, the question and the answer."""
+"""Tokens reserved for the needles, the template, the question and the answer."""
 _CONTINUED: dict[str, object] = {"continue_final_message": True, "add_generation_prompt": False}
 _CONTINUED |= {"max_tokens": 10, "temperature": 0}
 
@@ -41,7 +41,7 @@ class Accuracy:
     density: float
     perplexity: float
     found: list[bool]
-    """By depth, evenly spaced."""
+    """Whether each needle was found, in order of depth. They are evenly spaced."""
 
 
 @dataclass(frozen=True)

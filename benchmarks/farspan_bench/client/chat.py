@@ -1,4 +1,4 @@
-"""One streamed chat completion, timed. A failure is a result, and no exception."""
+"""One streamed chat completion, timed. A failure is returned in the reply, not raised."""
 
 import json
 import time
@@ -21,18 +21,18 @@ class Reply:
     text: str = ""
     first_token_seconds: float | None = None
     seconds: float = 0
-    """To the last token."""
+    """Time to the last token."""
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
     answer_tokens: int = 0
-    """By the server's usage, or else the events that held text."""
+    """From the server's usage, or else the number of events that held text."""
     finish: str | None = None
     compacted: bool = False
     error: str | None = None
 
     @property
     def step_seconds(self) -> float | None:
-        """Between two tokens."""
+        """The mean time between tokens."""
         if self.error or self.first_token_seconds is None or self.answer_tokens < 2:
             return None
         return (self.seconds - self.first_token_seconds) / (self.answer_tokens - 1) or None

@@ -45,14 +45,14 @@ class Endpoint:
     window: int
 
     def setup(self, options: Target, **chosen: Any) -> dict[str, Any]:
-        """The options for a report, with what the server and the preset made of them."""
+        """The options for a report, with the values that the server and the preset filled in."""
         told: dict[str, Any] = {"model": self.model, "window": self.window}
         told["server version"] = optional(self.server, "/version").get("version")
         told["attention"] = self.attention()
         return asdict(options) | told | chosen
 
     def attention(self) -> str | None:
-        """farspan's path, which is stock after a failed proof. Other servers do not say."""
+        """The attention backend in use: stock after a failed proof. None if not farspan."""
         with suppress(*series.UNREADABLE, KeyError):
             for sample in series.samples(self.server.http):
                 if sample.name == "farspan_attention_path":

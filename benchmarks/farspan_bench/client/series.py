@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 UNREADABLE = httpx.HTTPError, ValueError
-"""What a server without such a route makes these raise."""
+"""The errors that these functions raise if the server has no `/metrics`."""
 
 
 def samples(client: httpx.Client) -> list[Sample]:

@@ -41,7 +41,7 @@ class Sizes:
 
 
 def warm_up(endpoint: Endpoint, text: str, *, named_tokenizer: bool) -> Sizes:
-    """The model's tokenizer counts, if it can be had and the server agrees with it."""
+    """Count with the model's tokenizer if it loads and agrees with the server, else estimate."""
     count = _counter(endpoint.source, named_tokenizer)
     sample = _sample(text, min(_SAMPLE_BYTES, endpoint.window // 2))
     bare, full = (_prompt_tokens(endpoint, prompt) for prompt in (_GREETING, _GREETING + sample))
@@ -73,7 +73,7 @@ def _counter(source: str, named: bool) -> Count | None:
 
 
 def _sample(text: str, most_bytes: int) -> str:
-    """Pieces from all over the text. No token is shorter than a byte, so it fits."""
+    """Pieces from all over the text. A token is at least a byte, so this bounds its tokens too."""
     data, size = text.encode(), most_bytes // _SAMPLE_PIECES - 1
     starts = (len(data) * n // _SAMPLE_PIECES for n in range(_SAMPLE_PIECES))
     return "".join(f" {data[start : start + size].decode(errors='ignore')}" for start in starts)

@@ -18,7 +18,7 @@ class FirstToken:
 
 
 def fresh_prompt(client: httpx.Client, rng: random.Random, tokens: int) -> list[int]:
-    """It shares no prefix with any other."""
+    """A prompt of this many tokens that shares no prefix with any other."""
     document = f"{rng.random()} {text(rng, 8 * tokens)}"
     ids: list[int] = client.post("/tokenize", json={"prompt": document}).json()["tokens"]
     return ids[:tokens]

@@ -20,7 +20,7 @@ def drawn(plot: Callable[["Axes"], None]) -> str:
 
 
 def log_scale(axes: "Axes", name: Literal["x", "y"]) -> None:
-    """With plain numbers, for data that is already drawn."""
+    """Make an axis logarithmic, with plain numbers as labels. Call it after drawing the data."""
     from matplotlib.ticker import LogLocator
 
     axes.set(**{f"{name}scale": "log"})
@@ -32,5 +32,5 @@ def log_scale(axes: "Axes", name: Literal["x", "y"]) -> None:
 
 
 def legend_above(axes: "Axes") -> None:
-    """Where it hides no data."""
+    """Put the legend above the plot, where it hides no data."""
     axes.figure.legend(loc="outside upper center", ncols=3, frameon=False)

@@ -1,4 +1,4 @@
-"""A progress bar on standard error. A log gets its label alone."""
+"""A progress bar on standard error. If that is not a terminal, only the label is printed."""
 
 from collections.abc import Iterable, Iterator
 from typing import TypeVar

@@ -64,7 +64,7 @@ class Figure:
 
 @dataclass
 class Report:
-    """As a `with` block it is written however the block ends."""
+    """Used as a context manager, it is written on exit, even after an error or an interrupt."""
 
     name: str
     folder: Path
@@ -76,7 +76,7 @@ class Report:
     extras: dict[str, Any] = field(default_factory=dict)
     """More keys for the top of `results.json`."""
     failed: int = 0
-    """Requests."""
+    """The number of requests that failed."""
     stopped: str | None = None
     """Why the run did not reach its end."""
 

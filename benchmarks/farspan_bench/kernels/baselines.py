@@ -37,7 +37,7 @@ _GRAPH_SPLITS = 32
 
 
 def load_fa3(path: Path | None) -> str | None:
-    """From the library or a zip of it, or else from an installed vLLM. Returns why it cannot."""
+    """Load FA3 from the library, a zip of it, or an installed vLLM. Returns the reason if not."""
     if torch.cuda.get_device_capability()[0] != 9:
         return "it runs only on Hopper GPUs"
     if path is None:

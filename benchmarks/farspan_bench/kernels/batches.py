@@ -25,10 +25,10 @@ class Batch:
     lengths: Tensor
     query_starts: Tensor
     length: int
-    """Of each request, a whole number of runs."""
+    """Tokens in each request: a whole number of runs."""
     shared: int
     queries: int
-    """Of each request."""
+    """Query tokens in each request."""
 
     @property
     def requests(self) -> int:

@@ -23,7 +23,7 @@ def milliseconds(call: Callable[[], object], device: torch.device, *, graph: boo
 
 
 def gigabytes_per_second(device: torch.device) -> float:
-    """The better of a read and a copy."""
+    """Memory bandwidth: the faster of a read and a copy."""
     source = torch.ones(1 << (29 if device.type == "cuda" else 26), device=device)
     target = torch.empty_like(source)
     least = min(

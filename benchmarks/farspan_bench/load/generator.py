@@ -30,7 +30,7 @@ class Sent:
     output_tokens: int
     first_token: float
     gaps: list[float]
-    """Between its tokens."""
+    """Seconds between its tokens."""
     seconds: float
     error: str | None
 
@@ -40,7 +40,7 @@ class Outcome:
     workload: str
     note: str
     flags: list[str]
-    """The generator's."""
+    """The flags given to `vllm bench serve`."""
     seconds: float
     requests: list[Sent]
 
@@ -86,7 +86,7 @@ def _flags(endpoint: Endpoint, workload: Workload, seed: int) -> list[str]:
 
 
 def _lines(workload: Workload) -> Iterator[str]:
-    """A mark on each first block keeps a workload off the cache of those before it."""
+    """A random prefix on each first block keeps a workload from hitting an earlier one's cache."""
     mark = secrets.token_hex(4)
     for request in workload.requests:
         first, *rest = request.blocks
@@ -113,7 +113,7 @@ def _environment(endpoint: Endpoint) -> dict[str, str]:
 
 
 def _run(flags: list[str], environment: dict[str, str], workload: Workload) -> list[str]:
-    """The result is all that it printed."""
+    """Run the generator, and return its output."""
     log: list[str] = []
     with subprocess.Popen(
         [sys.executable, "-m", VLLM, "bench", "serve", *flags],
@@ -134,7 +134,7 @@ def _run(flags: list[str], environment: dict[str, str], workload: Workload) -> l
 
 
 def _endings(lines: Iterable[str], log: list[str]) -> Iterator[int]:
-    """One for each request that the generator's own bar counts, after its warm-up."""
+    """Yield once for each request that the generator's progress bar counts after its warm-up."""
     started, done = False, 0
     for line in lines:
         log.append(line)

@@ -79,7 +79,7 @@ def _request(scope: str, ids: Any, prompt: Any, answer: Any, seconds: Any) -> Re
 
 
 def workload(trace: Trace, count: int, length: int, speed: float) -> Workload:
-    """Its first requests. All shrink by one power of two until the longest fits in `length`."""
+    """The trace's first requests, scaled down by a power of two so the longest fits `length`."""
     first, factor = trace.requests[:count], 1
     while max(sum(_shrunk_sizes(request, factor)) for request in first) > length:
         factor *= 2

@@ -25,7 +25,7 @@ class Workload:
     requests: Sequence[Request]
     block_tokens: int
     concurrency: int | None
-    """So many clients each send as soon as they can. None keeps the requests' own times."""
+    """The number of clients that send back to back. None sends at the requests' own times."""
     note: str
 
 

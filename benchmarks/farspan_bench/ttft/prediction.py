@@ -27,7 +27,7 @@ class Planner:
 
     @classmethod
     def of(cls, endpoint: Endpoint, told: Mapping[str, Any], calibration: Path | None) -> Self:
-        """What the user tells beats what is found. Only their own faults stop the benchmark."""
+        """Given options override detected ones. A PlanError is raised only if some were given."""
         given = {name: value for name, value in told.items() if value is not None}
         if calibration:
             given["calibration"] = read_calibration(calibration)

@@ -21,7 +21,7 @@ from farspan_bench.ttft.speeds import Sample, summarise
 _COLD = "\n\nRetell all of this text, at length."
 _WARM = "\n\nWhat is this text about?"
 _OWN_TOKENS = 24
-"""For the first word and the question."""
+"""Tokens reserved for the first word and the question."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,8 @@ from farspan.contexts.ask.client import Client
 from farspan.contexts.documents import Document, LeftOut, Source
 from farspan.contexts.pack.packing import Pack, pack
 
+# The documented functions `ask` and `pack` shadow the subpackages of the same names, so reach their
+# modules with `from farspan.contexts.ask.chat import ...`, not by attribute.
 __all__ = [
     "Answer",
     "Chat",

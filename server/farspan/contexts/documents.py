@@ -51,7 +51,7 @@ class Document:
     text: str = field(repr=False)
     unit: Literal["line", "page"] = "line"
     numbers: Sequence[int] | None = field(default=None, repr=False)
-    """For each line of `text`, its line or page in the file, unless it is that very line."""
+    """The file's line or page number for each line of `text`. None if the lines are the same."""
 
     def whole(self) -> Excerpt:
         return Excerpt(Source(self.path), self.text)

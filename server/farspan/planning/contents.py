@@ -53,7 +53,7 @@ def count_texts(texts: Iterable[Text], count: Count) -> Counted:
 
 
 def read_texts(paths: Sequence[str | os.PathLike[str]]) -> Iterator[Text]:
-    """As `farspan ask` reads them, but for a folder's hidden files and installed packages."""
+    """Read files as `farspan ask` does, but skip hidden files and installed packages."""
     from farspan.contexts import pack
 
     try:

@@ -16,7 +16,7 @@ _REMEDY = "name a model that has one, with --tokenizer"
 
 
 class _Tokenizer:
-    """As much of transformers' tokenizer as `Tokens` uses."""
+    """The part of transformers' tokenizer interface that `Tokens` uses."""
 
     def __init__(self, definition: str) -> None:
         import tokenizers
@@ -31,7 +31,7 @@ class _Tokenizer:
 
 
 class TokenCounter:
-    """Counts a text as the server counts a user's."""
+    """Counts a text as the server would count it in a user's message."""
 
     def __init__(self, definition: str) -> None:
         tokenizer = _Tokenizer(definition)
@@ -43,7 +43,10 @@ class TokenCounter:
 
 
 def _pieces(text: str) -> Iterator[str]:
-    """Whole, but for an endless word or gap, which is slow or fails. A cut may add a token."""
+    """Split only at very long runs with no word break, on which tokenizers are slow or fail.
+
+    Each split may add a token.
+    """
     start = 0
     for end in range(_RUN_CHARS, len(text), _RUN_CHARS):
         if len(text[end - _RUN_CHARS : end].split(maxsplit=1)) < 2:
@@ -67,7 +70,7 @@ def hub_counter(name: str, remedy: str = _REMEDY) -> TokenCounter:
 
 
 def _fetched(name: str) -> Path | None:
-    """A copy in the hub's cache serves without a look at the network."""
+    """A copy in the hub's cache is used without a network request."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import try_to_load_from_cache
 

@@ -61,7 +61,7 @@ def _read(file: Path) -> tuple[Gpu, ...]:
 
 
 def find_gpu(name: str, table: Sequence[Gpu]) -> Gpu | None:
-    """The first that has all the words given. Its size, and "RTX", may be left out."""
+    """The first GPU whose name has all the given words. Its size and "RTX" may be left out."""
     words = _words(name) - {"nvidia"}
     for gpu in table:
         own = _words(gpu.name) - {"nvidia"}

@@ -1,4 +1,4 @@
-"""All that a plan can be asked. The command's flags and the routes' fields have these names."""
+"""The planner's options. The command's flags and the routes' fields have the same names."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -129,5 +129,5 @@ class Options(Record):
     retrieved_tokens: Tokens = 8000
 
     def changed(self, **values: Any) -> "Options":
-        """For values that are known to be valid."""
+        """A copy with these values, which are not validated."""
         return self.model_copy(update=values)

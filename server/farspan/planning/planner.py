@@ -1,4 +1,4 @@
-"""Makes a plan. Every interface comes here."""
+"""Makes a plan, for the command, the HTTP routes and the Python API."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -146,7 +146,7 @@ def check_calibration(deployment: Deployment) -> None:
 
 
 def _check_asked(options: Options, timing: Timing | None, has_data: bool) -> None:
-    """A figure that could not be used is refused, never dropped."""
+    """Refuse an option that cannot be used, so that none is silently ignored."""
     if not has_data and (flag := _first_given(options, _CORPUS)):
         raise PlanError(f"{flag} is for advice, which needs --data-tokens or --files")
     if options.users > (most := options.max_num_seqs or options.users):

@@ -54,7 +54,7 @@ def quoted(value: object) -> str:
 
 
 def figure(value: float) -> str:
-    """Three digits, and all of them from 100 up."""
+    """Three significant digits, or the whole number from 100 up."""
     return f"{value:,.0f}" if abs(value) >= 100 else f"{Decimal(f'{value:.3g}'):f}"
 
 

@@ -29,18 +29,18 @@ _RESIZES_POOL = (
 class Served:
     checkpoint: Checkpoint
     options: Mapping[str, Any]
-    """As the engine runs."""
+    """The planner's options that match the running engine."""
     device: str | None
     """The GPU's name. None on the CPU."""
     blocks: int
     concurrency: float
-    """As the engine logged it."""
+    """The maximum concurrency that the engine logged."""
 
 
 def plan_served(
     served: Served, asked: Options, files: Counted | None, table: Sequence[Gpu]
 ) -> Plan:
-    """What is not asked stays as the engine has it, unless another GPU is asked about."""
+    """Options that are not given keep the engine's values, unless another GPU is named."""
     running = Options(**served.options)
     gpu = find_gpu(served.device, table) if served.device else None
     if asked.gpu and chosen_gpu(asked, table) != gpu:

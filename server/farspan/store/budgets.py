@@ -58,10 +58,11 @@ def balances(connection: Connection, tenant: str, budget: Budget, today: date) -
 
 
 def granted(need: Need, balances: list[Balance], now: float) -> int:
-    """The tokens that each answer may take, or OverBudget.
+    """The tokens that each answer may take. Raises OverBudget.
 
-    Clients ask for far more than they use. So past an ample answer a request holds only half of
-    what is left, and the tenant's other requests still find some.
+    Clients ask for far more than they use. So a request that asks for more than `_AMPLE_ANSWER`
+    reserves at most half of the remaining budget, which leaves some for the tenant's other
+    requests.
     """
     most = need.output_tokens
     refusals = []

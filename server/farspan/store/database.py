@@ -52,7 +52,7 @@ def connect(url: URL) -> Engine:
 
 
 def cause(error: Exception) -> str:
-    """The driver's first line. Those after it may quote a row."""
+    """The first line of the driver's error. Later lines may quote stored text."""
     return str(getattr(error, "orig", error)).partition("\n")[0]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def private_file(path: Path, content: bytes = b"") -> Path:
-    """Make the file with this content, unless it is there. No one ever sees it half written."""
+    """Create the file atomically with this content, unless it already exists."""
     if not path.exists():
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=path.parent) as draft:

@@ -13,7 +13,7 @@ def account(connection: Connection, change: int) -> None:
 
 
 def forget(connection: Connection, which: ColumnElement[bool]) -> bool:
-    """Take these turns' names away, and remove all that no named turn is built on."""
+    """Make these turns unreachable by id, and delete those that no reachable turn descends from."""
     roots = connection.scalars(select(turns.c.root).where(which).distinct()).all()
     if roots:
         connection.execute(turns.update().where(which).values(name=None, reply=None))

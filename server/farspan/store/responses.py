@@ -18,7 +18,7 @@ from farspan.store.schema import totals, turns
 _FORMAT = 1
 """A turn's `input` and `output` are JSON lists of Responses items. `reply` is the rest of it."""
 _ROW_BYTES = 1024
-"""What a row and its index entries take beside that."""
+"""Bytes that a row and its index entries take, beyond the turn's own data."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Responses:
         self._cap, self._seconds, self._clock = cap, seconds, clock
 
     def load(self, tenant: str, response_id: str, *, history: bool) -> list[Turn]:
-        """The response's turn, last, with or without those before it. Empty if there is none."""
+        """The response's turn, preceded by its ancestors if `history` is set. Empty if unknown."""
         live = _named(tenant, response_id) & (turns.c.created > self._clock() - self._seconds)
         line = select(turns.c.key, turns.c.parent, literal(0).label("back")).where(live)
         chain = line.cte(recursive=history)

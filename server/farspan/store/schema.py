@@ -42,7 +42,7 @@ totals = Table(
     Column("id", Integer, primary_key=True, autoincrement=False),
     Column("size", BigInteger, nullable=False),
 )
-"""One row: the sum of the turns' sizes. Each writer locks it first, so writers take turns."""
+"""One row: the sum of the turns' sizes. Each writer locks it first, which serialises writes."""
 
 COUNTS = "requests", "input_tokens", "cached_tokens", "output_tokens"
 
@@ -64,4 +64,4 @@ holds = Table(
     Column("output_tokens", BigInteger, nullable=False),
     Column("expires", Double, nullable=False),
 )
-"""The most that each running request of a tenant with a budget can spend."""
+"""Tokens reserved by running requests, for tenants that have a budget."""

@@ -27,7 +27,7 @@ _SHORTEST_SECRET = 32
 
 class Sealer:
     def __init__(self, keys: Sequence[str]) -> None:
-        """The first secret seals, and each of them opens."""
+        """The first secret encrypts. Any of them can decrypt, which allows key rotation."""
         if not keys or min(map(len, keys)) < _SHORTEST_SECRET:
             raise FarspanError(
                 f"each secret, in FARSPAN_SECRET or FARSPAN_HOME/secret, needs {_SHORTEST_SECRET} "

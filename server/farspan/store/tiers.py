@@ -52,7 +52,7 @@ class _Tier:
 
 
 class ResponseStore:
-    """The database, for responses that ask to be stored, and memory, for those that do not say."""
+    """Responses with `store: true` go to the database. By default, unset `store` uses memory."""
 
     def __init__(self, settings: Settings) -> None:
         self._database = _Tier(database.address(settings), settings.store_mib, settings.store_days)

@@ -23,7 +23,10 @@ from farspan.store.schema import COUNTS, holds, usage
 from farspan.tenants import Budget
 
 _HOLD_SECONDS = 30
-"""A server renews its holds. Those of a dead one expire, and their prompts count as spent."""
+"""A hold reserves tokens for a running request, and its server keeps renewing it.
+
+If the server dies the hold expires, and the request's prompt is charged.
+"""
 _logger = logging.getLogger("vllm.farspan")
 
 
@@ -34,7 +37,7 @@ class Hold:
     output_tokens: int
 
 
-class _Note(NamedTuple):
+class _Entry(NamedTuple):
     tenant: str
     day: date
     hold: str | None
@@ -42,11 +45,11 @@ class _Note(NamedTuple):
 
 
 class Usage:
-    """`spend` only takes note. The other methods block, and first write what was noted."""
+    """`spend` only buffers in memory. The other methods block, and write the buffer first."""
 
     def __init__(self, url: URL, clock: Callable[[], float] = time.time) -> None:
         self._url, self._clock = url, clock
-        self._noted: list[_Note] = []
+        self._buffer: list[_Entry] = []
         self._running: set[str] = set()
         self._renewed = clock()
         self._lock = threading.Lock()
@@ -57,14 +60,14 @@ class Usage:
 
     def spend(self, tenant: str, counts: Mapping[str, int], hold: Hold | None = None) -> None:
         day = hold.day if hold else day_of(self._clock())
-        self._noted.append(_Note(tenant, day, hold.key if hold else None, counts))
+        self._buffer.append(_Entry(tenant, day, hold.key if hold else None, counts))
 
     def hold(self, tenant: str, budget: Budget, need: Need) -> Hold:
-        """Set aside all that the request can spend, or raise OverBudget."""
+        """Reserve all that the request can spend, or raise OverBudget."""
         self.flush()
         now = self._clock()
         with self._transaction() as connection:
-            _add(connection, tenant, day_of(now), {})  # this row's lock puts requests in line
+            _add(connection, tenant, day_of(now), {})  # this row's lock serialises requests
             found = budgets.balances(connection, tenant, budget, day_of(now))
             hold = Hold(uuid.uuid4().hex, day_of(now), budgets.granted(need, found, now))
             row = vars(hold) | {
@@ -78,15 +81,15 @@ class Usage:
         return hold
 
     def flush(self) -> None:
-        """Call it every second or so. If it fails, nothing that was noted is lost."""
+        """Write the buffered usage. Call it about once a second. A failure keeps the buffer."""
         now = self._clock()
-        if not self._noted and now - self._renewed < _HOLD_SECONDS / 6:
+        if not self._buffer and now - self._renewed < _HOLD_SECONDS / 6:
             return
         with self._transaction() as connection:
-            noted = self._noted[:]
-            self._running -= {note.hold for note in noted if note.hold}
-            sums = _summed(noted)
-            for tenant, day, key, counts in noted:
+            buffered = self._buffer[:]
+            self._running -= {entry.hold for entry in buffered if entry.hold}
+            sums = _summed(buffered)
+            for tenant, day, key, counts in buffered:
                 if key and not _release(connection, key):  # it expired, and its prompt was charged
                     sums[tenant, day].subtract(_prompt_only(counts.get("input_tokens", 0)))
             if self._running:
@@ -98,7 +101,7 @@ class Usage:
             for (tenant, day), total in sorted(sums.items()):
                 _add(connection, tenant, day, total)
             connection.commit()
-            del self._noted[: len(noted)]
+            del self._buffer[: len(buffered)]
             self._renewed = now
 
     def days(self, tenant: str | None, since: date, until: date) -> list[dict[str, Any]]:
@@ -116,7 +119,7 @@ class Usage:
             return budgets.balances(connection, tenant, budget, day_of(self._clock()))
 
     def keep_flushing(self) -> None:
-        """For a thread of its own."""
+        """Flush periodically. Run it in a thread of its own."""
         failing = False
         while True:
             time.sleep(1)
@@ -130,12 +133,12 @@ class Usage:
                 self._condense()
 
     def _condense(self) -> None:
-        """So that a long outage takes no more memory than a short one."""
+        """Merge the buffered entries, so that the buffer does not grow during a database outage."""
         with self._lock:
-            noted = self._noted[:]
-            sums = _summed(note for note in noted if not note.hold)
-            merged = (_Note(tenant, day, None, total) for (tenant, day), total in sums.items())
-            self._noted[: len(noted)] = [*(note for note in noted if note.hold), *merged]
+            buffered = self._buffer[:]
+            sums = _summed(entry for entry in buffered if not entry.hold)
+            merged = (_Entry(tenant, day, None, total) for (tenant, day), total in sums.items())
+            self._buffer[: len(buffered)] = [*(entry for entry in buffered if entry.hold), *merged]
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
@@ -149,10 +152,10 @@ class Usage:
                 raise StoreUnavailable(f"the store of usage failed: {reason}") from None
 
 
-def _summed(notes: Iterable[_Note]) -> defaultdict[tuple[str, date], Counter[str]]:
+def _summed(entries: Iterable[_Entry]) -> defaultdict[tuple[str, date], Counter[str]]:
     sums: defaultdict[tuple[str, date], Counter[str]] = defaultdict(Counter)
-    for note in notes:
-        sums[note.tenant, note.day].update(note.counts)
+    for entry in entries:
+        sums[entry.tenant, entry.day].update(entry.counts)
     return sums
 
 

@@ -23,7 +23,7 @@ FILES = {
     for file in _ASSETS.iterdir()
     if file.suffix in _TYPES
 }
-"""By path. A browser cannot send an API key for these."""
+"""The files by URL path. They need no API key, because a browser cannot send one for them."""
 
 router = APIRouter(include_in_schema=False)
 

@@ -17,7 +17,7 @@ from farspan.web.plan_service import PlanService, Question
 
 _MAX_BODY_BYTES = 64 << 20
 _WORKERS = ThreadPoolExecutor(4, "farspan-plan")
-"""Their own, so that a slow hub holds up no chat request."""
+"""The planner has its own threads, so that a slow hub delays no chat request."""
 
 router = APIRouter(prefix="/v1/plan", tags=["planning"])
 _BODY = {

@@ -36,10 +36,10 @@ class PlanService:
         served: Served | None = None,
         form: Mapping[str, Any] | None = None,
     ) -> None:
-        """A running server has many callers, so it goes to the hub as a stranger."""
+        """A running server uses the hub anonymously, so callers cannot use the operator's token."""
         self.gpus, self.own, self.served, self.form = gpus, own, served, form or {}
         self._own_counter = cache(own_counter)
-        self._checkpoint = lru_cache(32)(partial(hub_checkpoint, as_stranger=served is not None))
+        self._checkpoint = lru_cache(32)(partial(hub_checkpoint, anonymous=served is not None))
         self._hub_counter = lru_cache(2)(hub_counter)
 
     def answer(self, question: Question) -> Plan:

@@ -44,8 +44,8 @@ class Listener:
         """The answer, as it is written."""
 
 
-class Tally(Listener):
-    """Collects what goes into one answer, and tells `listener` of it."""
+class Recorder(Listener):
+    """Collects one answer's notices and replies, and reports its progress to `listener`."""
 
     def __init__(self, listener: Listener) -> None:
         self._listener = listener

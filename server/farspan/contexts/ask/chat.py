@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from farspan.connection import DEFAULT_URL
-from farspan.contexts.ask.answers import Answer, Listener, Mode, Tally
+from farspan.contexts.ask.answers import Answer, Listener, Mode, Recorder
 from farspan.contexts.ask.client import Client, Message, Reply
 from farspan.contexts.ask.prompts import Layout, Turns
 from farspan.contexts.documents import Shown, Source, counted
@@ -83,46 +83,48 @@ class Chat:
         """With `everything`, files that do not fit are all read in parts, and not searched."""
         if not question.strip():
             raise FarspanError("the question is empty")
-        start, tally, layout = time.perf_counter(), Tally(self._listener), self._layout
+        start, recorder, layout = time.perf_counter(), Recorder(self._listener), self._layout
 
         def send(messages: list[Message], most: int, on_text: Any = lambda _: None) -> Reply:
             fields = {"temperature": self._temperature, "prompt_cache_options": self._cache}
             reply = self._client.chat(messages, on_text, max_tokens=most, **fields)
-            tally.replies.append(reply)
+            recorder.replies.append(reply)
             return reply
 
-        tally.progress("Counting tokens")
+        recorder.progress("Counting tokens")
         mode: Mode = "whole" if self._fits([question]) else "parts" if everything else "selected"
         fits = self._fits if mode == "whole" else lambda x: layout.room(x) > layout.limit // 2
-        turns = self._recent(question, fits, tally)
-        shown = self._whole if mode == "whole" else self._in_steps(turns, mode, send, tally)
+        turns = self._recent(question, fits, recorder)
+        shown = self._whole if mode == "whole" else self._in_steps(turns, mode, send, recorder)
 
-        tally.progress(f"Reading {self._tokens:,} tokens" if mode == "whole" else "Answering")
+        recorder.progress(f"Reading {self._tokens:,} tokens" if mode == "whole" else "Answering")
         messages = layout.messages(shown.text, turns, self._retain and mode == "whole")
         reply = send(messages, self._max_tokens, self._listener.text)
         if reply.cut_short:
-            tally.notice(f"The answer was cut at {self._max_tokens:,} tokens: raise --max-tokens.")
+            recorder.notice(
+                f"The answer was cut at {self._max_tokens:,} tokens: raise --max-tokens."
+            )
         self._turns = [*turns, reply.text]
-        return tally.answer(mode, shown.sources, self._files.left_out, start)
+        return recorder.answer(mode, shown.sources, self._files.left_out, start)
 
     def _fits(self, turns: Turns) -> bool:
-        """The two counts that are added here may be a few tokens from the prompt's own."""
-        spare, doubt = self._layout.room(turns) - self._tokens, 16 + self._tokens // 1000
-        if abs(spare) > doubt:
+        """Adding two counts can be a few tokens off, so a close case is counted exactly."""
+        spare, margin = self._layout.room(turns) - self._tokens, 16 + self._tokens // 1000
+        if abs(spare) > margin:
             return spare > 0
         return self._layout.tokens(self._whole.text, turns) <= self._layout.limit
 
-    def _recent(self, question: str, fits: Callable[[Turns], bool], tally: Tally) -> Turns:
-        """Earlier questions give way before the files do."""
+    def _recent(self, question: str, fits: Callable[[Turns], bool], recorder: Recorder) -> Turns:
+        """Drop the oldest questions until the rest fit. Files are never dropped for them."""
         turns = [*self._turns, question]
         while len(turns) > 1 and not fits(turns):
             del turns[:2]
         if dropped := (len(self._turns) + 1 - len(turns)) // 2:
-            tally.notice(f"To make room, the chat forgot {counted(dropped, 'old question')}.")
+            recorder.notice(f"To make room, the chat forgot {counted(dropped, 'old question')}.")
         return turns
 
     def _in_steps(
-        self, turns: Turns, mode: Mode, send: Callable[..., Reply], tally: Tally
+        self, turns: Turns, mode: Mode, send: Callable[..., Reply], recorder: Recorder
     ) -> Shown:
         limit, room = self._layout.limit, self._layout.room(turns)
         if room < _LEAST_ROOM:
@@ -131,18 +133,18 @@ class Chat:
                 "tokens: shorten them, lower --max-tokens or raise --context-tokens"
             )
         size = f"{'' if self._counted else 'about '}{self._tokens:,} tokens"
-        tally.notice(f"The files do not fit: they take {size}, and there is room for {room:,}.")
+        recorder.notice(f"The files do not fit: they take {size}, and there is room for {room:,}.")
         bytes_per_token = len(self._whole.text.encode()) / self._tokens
         if mode == "parts":
             from farspan.contexts.ask.parts import Reader
 
-            reader = Reader(self._files, self._layout, send, tally, self._max_tokens)
+            reader = Reader(self._files, self._layout, send, recorder, self._max_tokens)
             return reader.notes(turns, bytes_per_token)
-        tally.progress("Searching")
+        recorder.progress("Searching")
         shown = self._selector.show(turns, bytes_per_token)
         forms = Counter[str](source.form for source in shown.sources)
         listed = ", ".join(counted(forms[form], noun) for form, noun in _FORMS if forms[form])
-        tally.notice(f"Showing an outline, {listed}. --everything reads all of it.")
+        recorder.notice(f"Showing an outline, {listed}. --everything reads all of it.")
         return shown
 
     @cached_property

@@ -52,12 +52,12 @@ class Client(Connection):
         return self._tokenize("count", messages=messages)
 
     def count(self, text: str) -> int:
-        """Right to a few tokens in ten thousand, at any length."""
+        """Count a text of any length, accurate to a few tokens in ten thousand."""
         pieces = (text[at : at + _PIECE_CHARS] for at in range(0, len(text), _PIECE_CHARS))
         return sum(self._tokenize("count", prompt=x, add_special_tokens=False) for x in pieces)
 
     def estimate(self, text: str) -> int:
-        """In one call: of a long text, only samples are counted."""
+        """Estimate the count in one request. A long text is sampled."""
         if len(text) <= _PIECE_CHARS:
             return self.count(text)
         starts = (len(text) * n // _SAMPLES for n in range(_SAMPLES))

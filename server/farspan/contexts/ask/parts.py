@@ -1,4 +1,4 @@
-"""Reads everything, each part in a context of its own, and passes up only conclusions."""
+"""Map-reduce over files that do not fit: the model takes notes on each part separately."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +23,7 @@ _FOR_A_PART = (
 )
 _FROM_NOTES = "These are the notes from reading all of the material, part by part.\n\n"
 _NO_NOTES = "All of the material was read, and no part of it bears on the question.\n"
-_THOUGHTS = re.compile(r"\A.*</think>", re.DOTALL)
+_REASONING = re.compile(r"\A.*</think>", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,9 @@ class Reader:
         parts = self._split(budget, bytes_per_token)
         self.listener.notice(f"Reading all of it, in {counted(len(parts), 'part')}.")
         while True:
-            notes = _grouped(self._conclude(parts, asked, budget), budget, self.layout.client.count)
+            notes = _grouped(
+                self._take_notes(parts, asked, budget), budget, self.layout.client.count
+            )
             if len(notes) <= 1:
                 return (
                     Shown(_FROM_NOTES + notes[0].text, notes[0].sources)
@@ -71,8 +73,8 @@ class Reader:
             raise FarspanError(f"a part has no room for {document.path}: raise --context-tokens")
         return document.excerpts(search.passages(document.text, chars))
 
-    def _conclude(self, parts: Sequence[Shown], turns: Turns, budget: int) -> list[Shown]:
-        """A part that fails fails all: the answer would seem to cover it."""
+    def _take_notes(self, parts: Sequence[Shown], turns: Turns, budget: int) -> list[Shown]:
+        """Take notes on each part. Any failure is raised, or the answer would seem to cover it."""
         most = min(budget // 4, _MOST_NOTE_TOKENS, self.answer_tokens)
         notes, cut, tag = [], 0, self.pack.tag
         with ThreadPool(_CONCURRENT) as threads:  # unlike an executor, it does not hold up Ctrl-C
@@ -83,8 +85,8 @@ class Reader:
                 self.listener.progress(f"Reading part {number:,} of {len(parts):,}")
                 reply = next(replies)
                 cut += reply.cut_short
-                # A server with no reasoning parser leaves the model's thoughts in its reply.
-                note = _THOUGHTS.sub("", reply.text).replace(tag, "file").strip()
+                # A server with no reasoning parser leaves the model's reasoning in its reply.
+                note = _REASONING.sub("", reply.text).replace(tag, "file").strip()
                 if note.strip("*.\"' ").upper() not in ("", "NOTHING"):
                     ends = dict.fromkeys(map(str, (part.sources[0], part.sources[-1])))
                     block = f"<{tag} notes_on={quoted(' to '.join(ends))}>\n{note}\n</{tag}>\n"
@@ -97,7 +99,7 @@ class Reader:
 
 
 def _grouped(blocks: Sequence[Shown], most: int, size: Callable[[str], int]) -> list[Shown]:
-    """Neighbours joined, up to the size `most`."""
+    """Join adjacent blocks into groups of size at most `most`."""
     groups: list[list[Shown]] = []
     used = 0
     for block in blocks:

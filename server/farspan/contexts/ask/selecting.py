@@ -49,7 +49,7 @@ class Selector:
         self._compressed: dict[tuple[int, int], str] = {}
 
     def show(self, turns: Turns, bytes_per_token: float) -> Shown:
-        """It fits by the server's count. `bytes_per_token` is only the first guess."""
+        """Select text that fits by the server's count. `bytes_per_token` is a first guess."""
         layout = self._layout
         budget = layout.limit - layout.tokens(self._pack.render(self._outline, []), turns)
         # A follow-up such as "and why?" has its subject in the question before.
@@ -118,7 +118,7 @@ class Selector:
         return self._documents[passage.document].text[passage.start : passage.end]
 
     def _size(self, document: int, text: str) -> int:
-        """In bytes, with its boundaries, which take more tokens than their length suggests."""
+        """Bytes of the text and its tags. Tags are weighted up, as they take more tokens a byte."""
         frame = Excerpt(Source(self._documents[document].path, "passage", "lines 1000-1000"), "")
         return len(text.encode()) + 3 * len(self._pack.block(frame).encode()) // 2
 

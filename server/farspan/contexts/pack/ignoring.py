@@ -30,7 +30,7 @@ class _Patterns:
     def ignores(self, path: str) -> bool | None:
         if self._any.search(path := path[self._start :]):
             for regex, ignored in self._patterns:
-                # A match of the group that ends early is of a folder above, which had its turn.
+                # A match of the group that ends early is of a parent folder, already checked.
                 if any(not m.lastindex or m.end() == len(path) for m in regex.finditer(path)):
                     return ignored
         return None
@@ -42,7 +42,10 @@ class Rules:
 
     @classmethod
     def above(cls, root: Path) -> "Rules":
-        """Those of the repository around `root`, unless they ignore it: then it was meant."""
+        """The rules of the repository around `root`.
+
+        If they ignore `root` itself, none apply: the user asked for that folder by name.
+        """
         chain = [root, *root.parents]
         top = next((n for n, folder in enumerate(chain) if (folder / ".git").exists()), None)
         if top is None:

@@ -33,7 +33,7 @@ class Pack:
 
     @cached_property
     def tag(self) -> str:
-        """The boundaries' name. It changes, and so misses the cache, only if a file holds it."""
+        """The tag around each file. To stay cached, it changes only if a file contains it."""
         texts = [text for document in self.documents for text in (document.path, document.text)]
         if not any(_USUAL_TAG in text for text in texts):
             return _USUAL_TAG
@@ -44,7 +44,7 @@ class Pack:
 
     @property
     def text(self) -> str:
-        """The contents give no sizes, so that an edit leaves all before that file cached."""
+        """The table of contents has no sizes, so an edit keeps the text before that file cached."""
         contents = [f"Contents ({counted(len(self.documents), 'file')}):"]
         contents += (quoted(document.path) for document in self.documents)
         return self.render("\n".join(contents), (document.whole() for document in self.documents))

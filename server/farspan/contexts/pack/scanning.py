@@ -16,7 +16,10 @@ def _block(quote: str) -> str:
 
 
 def _scanner(first: str, comment: str, *strings: str) -> re.Pattern[str]:
-    """`first` has the characters that these begin with. Any other use of one is in no group."""
+    """`first` lists the characters that can start a comment or a string.
+
+    Where one starts neither, it matches outside the named groups.
+    """
     string = "|".join([r"\A#![^\n]*", *strings, _quoted('"'), _quoted("'")])
     kinds = rf"(?P<comment>(?!\A#!)(?:{comment}))|(?P<string>{string})|."
     return re.compile(rf"""(?=[{first}"'])(?:{kinds})""", re.DOTALL)

@@ -1,4 +1,4 @@
-"""Tells the files that hold keys and passwords, by name or by content."""
+"""Detects files that hold keys and passwords, by name or by content."""
 
 import fnmatch
 import re
@@ -28,7 +28,7 @@ def is_secret(name: str, is_folder: bool) -> bool:
 
 
 def leads_to_secret(path: Path) -> bool:
-    """By its own name or a link's target, or by a folder that either lies in."""
+    """Whether the path, its link target, or a folder above either has a secret's name."""
     return any(
         is_secret(way.name, way.is_dir()) or not _FOLDERS.isdisjoint(way.parts)
         for way in (path, path.resolve())

@@ -19,7 +19,7 @@ class Walk:
     secrets: bool = False
 
     def files(self, root: Path) -> Iterator[str | LeftOut]:
-        """Absolute paths, also in what is left out."""
+        """Paths are absolute, including those of the entries that are left out."""
         excluded = Rules().with_lines(root, self.exclude)
         folders = [(str(root), Rules.above(root) if self.gitignore else Rules())]
         while folders:
@@ -51,6 +51,6 @@ class Walk:
             return "excluded"
         if rules.ignore(path):
             return "in .gitignore"
-        if entry.is_symlink():  # one that stays inside leads to a file that has its own turn
+        if entry.is_symlink():  # a target inside the folder is visited on its own
             return "a link"
         return "" if entry.is_dir() or entry.is_file() else "not a regular file"

@@ -56,7 +56,7 @@ def _with_page(cache: Cache, page: int) -> Cache:
 
 
 def block_bytes(groups: Sequence[Group], layers: Container[int]) -> int:
-    """On the pipeline stage that has these layers."""
+    """The size of one pool block on the pipeline stage that has these layers."""
     return max(sum(c.page_bytes for c in group if c.layer in layers) for group in groups)
 
 
@@ -67,7 +67,7 @@ class Allocator:
     dcp: int
 
     def group_blocks(self, group: Group, tokens: int) -> int:
-        """At a request's worst: a local layer also holds the tokens that are being prefilled."""
+        """Peak blocks for a request. A local layer also holds the tokens being prefilled."""
         cache = group[0]
         match cache.kind:
             case "full":
@@ -84,7 +84,7 @@ class Allocator:
         return sum(self.group_blocks(group, tokens) for group in self.groups)
 
     def shared_blocks(self, prefix: int) -> int:
-        """Those that requests on one prefix hold once. Local layers soon part ways."""
+        """Blocks that requests on one prefix share. Only full-attention layers count."""
         full = (group[0] for group in self.groups if group[0].kind == "full")
         return sum(prefix // (cache.block_tokens * self.dcp) for cache in full)
 

@@ -41,7 +41,7 @@ class Deployment:
         groups = group_caches(layer_caches(layers, options, self.dtype, self.kv_dtype))
         self.allocator = Allocator(groups, self.in_flight_tokens, options.dcp)
         self.block_bytes = [block_bytes(groups, span) for span in spans]
-        """On each stage."""
+        """Bytes of one block, on each pipeline stage."""
         inner = [self._overhead(samples=False)] if options.pp > 1 else []
         self.overheads = [*inner * (options.pp - 1), self._overhead(samples=True)]
         self.pools = self._pools("expected")
@@ -76,7 +76,7 @@ class Deployment:
 
     @property
     def block_range(self) -> tuple[int, int]:
-        """With the overhead at its highest, and at its lowest."""
+        """The pool's blocks with the highest estimate of overhead, and with the lowest."""
         return self._blocks(self._pools("high")), self._blocks(self._pools("low"))
 
     @property
@@ -91,11 +91,11 @@ class Deployment:
         return self.allocator.request_blocks(tokens) * max(self.block_bytes)
 
     def concurrency(self, tokens: int) -> float:
-        """As vLLM logs it, which counts the null block."""
+        """Maximum concurrency as vLLM logs it, which includes the reserved null block."""
         return self.blocks / self.allocator.request_blocks(tokens)
 
     def shared_concurrency(self, tokens: int, prefix: int) -> float:
-        """The same, for requests whose first `prefix` tokens are the same."""
+        """Maximum concurrency of requests that share their first `prefix` tokens."""
         shared = self.allocator.shared_blocks(self.hit(prefix))
         own = self.allocator.request_blocks(tokens) - shared
         return max(self.concurrency(tokens), (self.blocks - shared) / own)
@@ -107,7 +107,7 @@ class Deployment:
         return max(0, usable // (self.allocator.request_blocks(tokens) - shared))
 
     def fits(self, tokens: int, *, surely: bool = False) -> bool:
-        """For the users asked about: at the expected overhead, or `surely` at its high end."""
+        """Whether all users fit at the expected overhead, or with `surely` at the highest."""
         blocks = self.block_range[0] if surely else self.blocks
         return self.running(tokens, self.options.prefix or 0, blocks) >= self.options.users
 

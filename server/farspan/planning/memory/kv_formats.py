@@ -48,7 +48,7 @@ def _head_bytes(elements: int, kv_dtype: str) -> int:
 
 
 def index_bytes(mixer: LatentAttention) -> int:
-    """An fp8 key with its float32 scales."""
+    """Bytes of the sparse indexer's cache for a token: an fp8 key and its float32 scales."""
     return mixer.index_size + mixer.index_size // _INDEX_GROUP * 4
 
 

@@ -11,7 +11,7 @@ from farspan.planning.options import Options
 from farspan.planning.quantities import GIB
 
 _SAMPLER_BYTES = 15
-"""For each request in a step and each token of the vocabulary."""
+"""Bytes for each request in a step, times each token of the vocabulary."""
 _LIBRARIES, _NCCL, _CONTEXT, _GRAPHS = 0.25 * GIB, 1.85 * GIB, 0.5 * GIB, 0.5 * GIB
 _MARGIN_FLOOR, _MARGIN_SHARE = GIB, 0.75
 _LOW, _HIGH = 0.7, 1.6
@@ -23,7 +23,7 @@ class Overhead:
     libraries: int
     cuda_graphs: int
     left_free: int
-    """By `gpu_memory_utilization`, or else for the CUDA context and vLLM's margin."""
+    """Left unused by `gpu_memory_utilization`, or else the CUDA context and vLLM's margin."""
     expected: int
     low: int
     high: int
@@ -32,7 +32,7 @@ class Overhead:
 def estimate_overhead(
     shape: Shape, options: Options, memory: int, step: tuple[int, int], element: int, samples: bool
 ) -> Overhead:
-    """`step` is the most tokens and requests in one. Only the last pipeline stage `samples`."""
+    """`step` is the most tokens and requests in a step. Only the last pipeline stage `samples`."""
     tokens, requests = step
     hidden = tokens * shape.hidden_size * element
     widest = max(map(_width, shape.layers)) if shape.complete and shape.head.width else 0

@@ -14,12 +14,12 @@ from farspan.planning.quantities import GIB, ceil_div, round_up
 @dataclass(frozen=True)
 class Weights:
     held: tuple[int, ...]
-    """By one GPU of each pipeline stage."""
+    """Bytes held by one GPU of each pipeline stage."""
     multiplied: dict[float, float]
-    """Over all stages, by the share of tokens that uses them: 1 for all but experts."""
+    """Bytes over all stages, keyed by the share of tokens that use them: 1 except for experts."""
 
     def read(self, batch: int) -> float:
-        """In a step. More tokens reach more of the experts, if the router spreads them evenly."""
+        """Bytes read in a step. More tokens reach more experts, assuming even routing."""
         return sum(size * (1 - (1 - share) ** batch) for share, size in self.multiplied.items())
 
 

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class Config:
-    """Where several keys are given, they are spellings of one value, and the first set wins."""
+    """A method given several keys treats them as aliases, and uses the first that is set."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self.values = values
@@ -50,7 +50,7 @@ class Config:
         return next(filter(None, (self._typed(key, list) for key in keys)), [])
 
     def names(self, *keys: str) -> list[str]:
-        """The texts in all of these lists."""
+        """The strings in all of these lists."""
         return [item for key in keys for item in self.items(key) if isinstance(item, str)]
 
     def child(self, *keys: str) -> "Config":

@@ -69,7 +69,7 @@ def gemma4(c: Config, i: int) -> Layer:
 
 
 def nemotron_h(c: Config, i: int) -> Layer:
-    """Each layer is one thing only."""
+    """Each layer is a single mixer or a single MLP, never both."""
     hidden = c.size("hidden_size")
     match c.of_layer("hybrid_override_pattern", i) or c.of_layer("layers_block_type", i):
         case "M" | "mamba" | "linear_attention":
@@ -88,7 +88,7 @@ def nemotron_h(c: Config, i: int) -> Layer:
 
 
 def nemotron_nas(c: Config, i: int) -> Layer:
-    """Each layer has its own sizes, and may lack either half."""
+    """Each layer has its own sizes, and may lack its attention or its MLP."""
     block = Config({"block_configs": c.of_layer("block_configs", i)}).child("block_configs")
     heads, ffn, hidden = block.child("attention"), block.child("ffn"), c.size("hidden_size")
     layer = Layer(None, ())

@@ -10,7 +10,7 @@ _FULL, _SLIDING, _CHUNKED = "full_attention", "sliding_attention", "chunked_atte
 
 
 def layer_kind(c: Config, i: int) -> object:
-    """As transformers' config classes work it out where a file has no `layer_types`."""
+    """The layer's type, derived as transformers does if the config has no `layer_types`."""
     if kind := c.of_layer("layer_types", i):
         return kind
     if interval := c.number("full_attention_interval"):
@@ -84,7 +84,7 @@ def latent_attention(c: Config, i: int) -> Layer:
 
 
 def _has_indexer(c: Config, i: int) -> bool:
-    """The other layers reuse an earlier layer's choice of tokens."""
+    """Layers with no indexer reuse the tokens that an earlier layer's indexer selected."""
     if kind := c.of_layer("indexer_types", i):
         return bool(kind != "shared")
     if c.values.get("index_topk_pattern"):

@@ -17,7 +17,7 @@ _BARE = "give --layers, --kv-heads and --head-size in its place if it has plain 
 
 
 def read_shape(values: Mapping[str, Any], *, strict: bool = True) -> Shape:
-    """Unless `strict`, the user has said how large the weights are: no format need be known."""
+    """Without `strict` the user has given the weights' size, so an unknown format is accepted."""
     outer = Config(values)
     architecture, family, c = _identify(outer)
     declared = Config(
@@ -62,7 +62,7 @@ def bare_shape(
 
 
 def _identify(outer: Config) -> tuple[str, Family, Config]:
-    """Both names must be known: vLLM picks the model by one, and transformers by the other."""
+    """Both names must be known: vLLM goes by `architectures`, and transformers by `model_type`."""
     kind, names = outer.text("model_type"), outer.names("architectures")
     if not kind and not names:
         raise PlanError("this is no model config: it has neither model_type nor architectures")
@@ -133,7 +133,7 @@ def _window(c: Config) -> int | None:
 
 
 def _rope_size(c: Config, layers: tuple[Layer, ...]) -> int:
-    """Elements for each position in the table of rotations: gigabytes, for a 10M window."""
+    """Elements for each position in the RoPE table, which takes gigabytes for a 10M window."""
     share = c.overlaid(c.child("rope_parameters").values).ratio("partial_rotary_factor")
     mixer = next(layer.mixer for layer in layers if _caches(layer))
     if isinstance(mixer, LatentAttention):

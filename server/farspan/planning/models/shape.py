@@ -41,7 +41,7 @@ class Recurrence:
     groups: int
     conv_steps: int
     state_dtype: str | None = None
-    """None follows the model."""
+    """None means the model's dtype."""
     checkpoint_tokens: int = 1
     """The kernel can save a state only at multiples of this."""
 
@@ -62,7 +62,7 @@ class Matrix:
     """How many of the copies, which are experts, one token goes through."""
     quantizable: bool = True
     bits: float | None = None
-    """For each weight, with scales. None is the model's dtype."""
+    """Bits for each weight, scales included. None means the model's dtype."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Shape:
 
     @cached_property
     def active_parameters(self) -> int:
-        """Those that every token is multiplied by, which leaves out both embeddings."""
+        """The parameters that each token is multiplied by. Both embeddings are left out."""
         return sum(m.width * m.depth * m.active for layer in self.layers for m in layer.matrices)
 
 

@@ -24,7 +24,7 @@ class Checkpoint:
     name: str
     config: Mapping[str, Any]
     location: str | None = None
-    """What `farspan serve` would be given. A config alone does not say."""
+    """The hub id or folder to give `farspan serve`. None if only a config is known."""
 
     @property
     def named_as_quantized(self) -> bool:
@@ -51,13 +51,13 @@ def is_hub_id(name: str) -> bool:
     return len(name) < 200 and _HUB_ID.fullmatch(name) is not None
 
 
-def hub_checkpoint(name: str, *, as_stranger: bool) -> Checkpoint:
-    """It reads no local path. A stranger uses no token, and leaves nothing on the disk."""
+def hub_checkpoint(name: str, *, anonymous: bool) -> Checkpoint:
+    """Never reads a local path. `anonymous` sends no hub token, and leaves nothing on the disk."""
     if not is_hub_id(name):
         raise PlanError(
             f"{quoted(name)} is no hub id: send a local model's config.json as 'config'"
         )
-    with tempfile.TemporaryDirectory() if as_stranger else nullcontext() as scratch:
+    with tempfile.TemporaryDirectory() if anonymous else nullcontext() as scratch:
         return _from_hub(name, scratch)
 
 
@@ -73,7 +73,10 @@ def _from_hub(name: str, scratch: str | None) -> Checkpoint:
 
 
 def hub_file(name: str, file: str, scratch: str | None = None) -> Path | None:
-    """None if the model has no such file. With `scratch`, as a stranger, and only a small one."""
+    """Download a file. Returns None if the model has no such file.
+
+    With `scratch` it goes into that folder, no hub token is sent, and a large file is refused.
+    """
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import huggingface_hub as hub
     from huggingface_hub import errors

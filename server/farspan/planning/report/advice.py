@@ -22,9 +22,9 @@ _WIDEST = 16
 class Approach:
     name: str
     data_tokens: int
-    """In each prompt."""
+    """Tokens of data in each prompt."""
     cold_share: float
-    """Of questions that find nothing cached."""
+    """The share of questions that miss the prefix cache."""
     first_token_seconds: float | None
     """None, like the figures after it, if the prompt does not fit."""
     gpu_hours_per_day: float | None

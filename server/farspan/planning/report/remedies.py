@@ -77,7 +77,7 @@ def _kinds(now: Deployment, table: Sequence[Gpu]) -> Iterator[list[tuple[str, Ch
 
 
 def _more_gpus(now: Deployment, most: int = MOST_GPUS) -> Iterator[tuple[str, Change]]:
-    """In the counts that are rented: tensor parallel within a node, and a pipeline across."""
+    """Try the GPU counts that can be rented: tensor parallel in a node, pipeline across nodes."""
     if now.gpu is None:
         return
     sizes = tp_sizes(now.shape, NODE_GPUS)

@@ -15,7 +15,7 @@ class Model:
     name: str
     architecture: str
     layers: dict[str, int]
-    """By kind."""
+    """The number of layers of each kind."""
     parameters: int
     window: int | None
     dtype: str
@@ -33,7 +33,7 @@ class Hardware:
 
 @dataclass(frozen=True)
 class Memory:
-    """On the pipeline stage that limits the pool."""
+    """Memory on the pipeline stage that limits the pool."""
 
     total_bytes: int | None
     weights_bytes: int
@@ -63,14 +63,14 @@ class Share:
 @dataclass(frozen=True)
 class Capacity:
     concurrency_range: tuple[float, float]
-    """With the overhead at its highest, and at its lowest."""
+    """Concurrency with the highest estimate of overhead, and with the lowest."""
     running: int
     """Whole requests, as far as memory and `max_num_seqs` allow."""
     prefix: int
     shared_concurrency: float
-    """Of requests that share `prefix` tokens."""
+    """Concurrency of requests that share `prefix` tokens."""
     longest_context: int
-    """That memory holds, whatever the model's window."""
+    """The longest context that memory holds, whatever the model's window."""
     kv_tokens: int
     """vLLM's "KV cache size": concurrency times context."""
 

@@ -25,7 +25,7 @@ class Table:
 
 
 def tables(plan: Plan) -> list[Table]:
-    """What was asked for by name comes first."""
+    """The tables that the user's options asked for come first."""
     found = (
         _contents(plan.contents, plan.context) if plan.contents else None,
         _advice(plan.advice) if plan.advice else None,

@@ -16,16 +16,16 @@ _Seconds = Annotated[float, Field(ge=0, le=1e6)]
 
 
 class Rates(Record):
-    """Of one device."""
+    """The measured rates of one device."""
 
     linear_tflops: _Rate
     attention_tflops: _Rate
     weights_gbs: _Rate
     cache_gbs: _Rate
     request_seconds: _Seconds = 0
-    """Outside the engine's steps, for each request."""
+    """Time spent outside the engine's steps, for each request."""
     token_seconds: _Seconds = 0
-    """The same, for each token of its prompt, cached or not."""
+    """Time spent outside the engine's steps, for each prompt token, cached or not."""
 
 
 class Calibration(Rates):
@@ -34,7 +34,7 @@ class Calibration(Rates):
     model: _Name
     dtype: Annotated[str, Field(pattern="^(float32|float16|bfloat16)$")]
     longest: Annotated[int, Field(ge=1, le=10**9)]
-    """Of the prompts that were measured."""
+    """Tokens in the longest prompt that was measured."""
 
 
 def read_calibration(file: str | os.PathLike[str]) -> Calibration:

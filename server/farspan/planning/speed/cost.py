@@ -28,7 +28,7 @@ class Cost:
 def gpu_hours(
     timing: Timing, requests: float, prompt: int, cached: int, output: int, running: int
 ) -> tuple[float, float]:
-    """Of prefill and of decode."""
+    """GPU hours of prefill, and of decode."""
     hours = requests * timing.deployment.gpus / 3600
     decode = output * timing.step(prompt + output // 2, running) / running
     return hours * timing.prefill_share(prompt, cached), hours * decode

@@ -50,13 +50,13 @@ def _attention(mixer: Mixer, tokens: int) -> int:
 
 
 def _pairs(tokens: int, reach: int | None = None) -> int:
-    """Of a query and a key, where each token sees itself and at most `reach` tokens in all."""
+    """Query-key pairs, where each token attends to at most `reach` tokens, itself included."""
     ramp = min(tokens, reach or tokens)
     return ramp * (ramp + 1) // 2 + (tokens - ramp) * ramp
 
 
 def textbook(tokens: int, width: int, window: int, devices: int) -> list[Scheme]:
-    """For one layer and with no mask. A ring does not lessen the work: it divides it."""
+    """FLOPs of one layer with no mask. Ring attention divides the work, and does not reduce it."""
     keys = (
         ("full", "n²·d", tokens),
         (f"sliding window of {window:,}", "n·w·d", min(window, tokens)),

@@ -23,7 +23,7 @@ class Measured:
     step_seconds: float | None
     warm_seconds: float | None
     cached: int
-    """Of the warm request's tokens."""
+    """The warm request's cached tokens."""
 
 
 def calibrate(model: str, deployment: Deployment, points: Sequence[Measured]) -> Calibration:
@@ -46,7 +46,11 @@ def calibrate(model: str, deployment: Deployment, points: Sequence[Measured]) ->
 
 
 def _refined(timing: Timing, points: Sequence[Measured]) -> Rates:
-    """Cold prompts show the arithmetic and warm ones the rest, each once the other is known."""
+    """One round of the fit, starting from `timing`'s rates.
+
+    Cold prompts give the compute rates, and warm prompts the time outside the engine. Each estimate
+    depends on the other.
+    """
     shape, tp = timing.deployment.shape, timing.deployment.options.tp
     steps, prefills = [], []
     for point in points:
@@ -76,19 +80,19 @@ def _refined(timing: Timing, points: Sequence[Measured]) -> Rates:
 
 
 def _rest(seconds: float, explained: float) -> float:
-    """Noise can leave less than nothing."""
+    """The time that `explained` leaves. Noise can make it negative, so it is at least 1%."""
     return max(seconds - explained, seconds / 100)
 
 
 def _costs(rows: Sequence[_Row]) -> tuple[float, float]:
-    """Seconds for a unit of each work. Where noise hides their difference, both cost the same."""
+    """Seconds for a unit of each kind of work. If noise hides the difference, they are equal."""
     both = [(a + b) / seconds for a, b, seconds in rows]
     alike = sum(both) / sum(x * x for x in both)
     return _solve(rows) or (alike, alike)
 
 
 def _solve(rows: Sequence[_Row]) -> tuple[float, float] | None:
-    """By the least squares of relative errors. None unless both costs are positive."""
+    """Least squares on the relative errors. None unless both costs are positive."""
     xs, ys = ([row[n] / row[2] for row in rows] for n in (0, 1))
     xx, yy = sum(x * x for x in xs), sum(y * y for y in ys)
     xy = sum(x * y for x, y in zip(xs, ys, strict=True))

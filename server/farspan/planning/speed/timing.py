@@ -44,7 +44,7 @@ class Timing:
         return inside + self.outside(tokens)
 
     def outside(self, tokens: int) -> float:
-        """Sending and tokenising a prompt, which keeps no GPU busy."""
+        """Seconds to send and tokenise a prompt, during which no GPU is busy."""
         return self._rates.request_seconds + self._rates.token_seconds * tokens
 
     def prefill_share(self, tokens: int, cached: int) -> float:
@@ -54,13 +54,13 @@ class Timing:
         return (seconds + self.exchanging(tokens - cached)) / self._options.pp
 
     def step(self, tokens: int, running: int) -> float:
-        """Between two tokens of a request, while `running` requests of this length decode."""
+        """Seconds between a request's tokens, while `running` requests of this length decode."""
         batch = ceil_div(running, self._options.pp)
         computing = batch * self._computing(tokens, tokens - 1)
         return max(computing, self._reading(tokens, batch, batch)) + self.exchanging(batch)
 
     def bytes_read(self, tokens: int, requests: int, new_tokens: int) -> tuple[float, float]:
-        """Of the weights and of the cache, by one GPU in a step."""
+        """Bytes of weights, and of cache, that one GPU reads in a step."""
         cache = sum(n * self._cache_read(mixer, tokens) for mixer, n in self._shape.mixers.items())
         return self.deployment.weights.read(new_tokens), requests * cache
 
@@ -87,7 +87,7 @@ class Timing:
                 return row * min(tokens, mixer.window or mixer.chunk or tokens) / dcp
 
     def exchanging(self, tokens: int) -> float:
-        """Two ring all-reduces of the hidden states in each layer."""
+        """Seconds for two ring all-reduces of the hidden states in each layer."""
         tp, gpu = self._options.tp, self.deployment.gpu
         if tp == 1 or gpu is None:
             return 0.0

@@ -54,7 +54,7 @@ export function timeline(title, series, span, show, least) {
   return [plot, legend(series.map((line) => line.name))];
 }
 
-// To a figure whose half is round too.
+// Rounds up to a value whose half is also round, for the middle tick.
 function roundedUp(value) {
   const unit = 10 ** Math.floor(Math.log10(value));
   return unit * [1, 2, 4, 6, 8, 10].find((digit) => digit * unit >= value);

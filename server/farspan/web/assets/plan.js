@@ -71,7 +71,7 @@ async function refresh() {
   byId("empty").hidden = Boolean(error || shown.length);
 }
 
-// A model is named in one way at a time: the way last used.
+// Naming the model in one input clears the others.
 function forgetOtherModels({ name, id, value }) {
   const ways = [[form.elements.model], [byId("config")], BARE.map((key) => form.elements[key])];
   const used = ways.find((way) => way.some((field) => field.name === name && field.id === id));

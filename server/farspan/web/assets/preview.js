@@ -10,7 +10,7 @@ import { textOf } from "./uploads.js";
 // A browser takes seconds to lay out a longer text in a field.
 const MOST_SHOWN_CHARS = 100_000;
 const form = byId("transcript"), field = byId("text"), PLACEHOLDER = field.placeholder;
-let held = "", asking = null;
+let held = "", inFlight = null;
 
 async function transcript() {
   const [file] = byId("file").files;
@@ -36,8 +36,8 @@ function show(nodes, error) {
 
 // A newer question ends the work on an older one.
 async function refresh() {
-  asking?.abort();
-  const { signal } = (asking = new AbortController());
+  inFlight?.abort();
+  const { signal } = (inFlight = new AbortController());
   form.querySelector("button").textContent = "Working…";
   byId("answer").classList.add("stale");
   const [nodes, error] = await answer(signal).then((shown) => [shown, null], (fault) => [[], fault.message]);
@@ -49,7 +49,7 @@ function hold(text) {
   field.placeholder = text ? `${whole(text.length)} characters were pasted: too many to show here.` : PLACEHOLDER;
 }
 
-// The transcript is given in one way at a time: the way last used.
+// Typing, pasting or choosing a file clears the other inputs.
 field.addEventListener("paste", (event) => {
   const text = event.clipboardData.getData("text/plain");
   if (text.length <= MOST_SHOWN_CHARS) return;
@@ -60,4 +60,4 @@ field.addEventListener("paste", (event) => {
 field.addEventListener("input", () => { byId("file").value = ""; hold(""); });
 byId("file").addEventListener("change", () => { field.value = ""; hold(""); refresh(); });
 form.addEventListener("submit", (event) => { event.preventDefault(); refresh(); });
-form.addEventListener("reset", () => { asking?.abort(); hold(""); show([], null); });
+form.addEventListener("reset", () => { inFlight?.abort(); hold(""); show([], null); });

@@ -1,4 +1,4 @@
-// Shows a preview: the sum, the memory, and each message's fate, a page at a time.
+// Shows a preview: the totals, the memory, and what happened to each message, a page at a time.
 
 import { bar } from "./charts.js";
 import { card, html } from "./dom.js";
