@@ -14,8 +14,8 @@ from farspan.planning.models.sources import open_checkpoint
 from farspan.planning.planner import check_calibration, chosen_gpu, shape_of
 from farspan.planning.speed.rates import Measured, calibrate
 from farspan.planning.speed.timing import Timing, timing_of
-from farspan_bench import machine
-from farspan_bench.endpoint import Endpoint, optional
+from farspan_bench.client.endpoint import Endpoint, optional
+from farspan_bench.harness import machine
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Planner:
 
     @classmethod
     def of(cls, endpoint: Endpoint, told: Mapping[str, Any], calibration: Path | None) -> Self:
-        """What the user tells beats what is found. Only their own faults stop the benchmark."""
+        """Given options override detected ones. A PlanError is raised only if some were given."""
         given = {name: value for name, value in told.items() if value is not None}
         if calibration:
             given["calibration"] = read_calibration(calibration)

@@ -18,8 +18,8 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from farspan.errors import FarspanError
-from farspan_bench import machine
-from farspan_bench.plots import drawn
+from farspan_bench.harness import machine
+from farspan_bench.harness.plots import drawn
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -64,7 +64,7 @@ class Figure:
 
 @dataclass
 class Report:
-    """As a `with` block it is written however the block ends."""
+    """Used as a context manager, it is written on exit, even after an error or an interrupt."""
 
     name: str
     folder: Path
@@ -76,7 +76,7 @@ class Report:
     extras: dict[str, Any] = field(default_factory=dict)
     """More keys for the top of `results.json`."""
     failed: int = 0
-    """Requests."""
+    """The number of requests that failed."""
     stopped: str | None = None
     """Why the run did not reach its end."""
 
