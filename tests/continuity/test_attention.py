@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from farspan_bench.prose import english
+from farspan_bench.inputs.prose import english
 from servers import client, series, small
 
 WRONG = "--proof", "once", "--worker-extension-cls", "wrong_attention.Extension"
