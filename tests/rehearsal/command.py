@@ -1,0 +1,28 @@
+"""The `farspan` command on stand-ins for a GPU."""
+
+import os
+import sys
+
+from farspan.cli.main import main
+from rehearsal import gpu, probe
+
+
+def _forget_plugins():
+    """vLLM spawns its engine, which then loads the plugins under the launcher's last settings.
+
+    The rehearsal forks it, which saves importing vLLM again, and so has to undo the first load.
+    """
+    from vllm import plugins
+    from vllm.v1.attention.backends.registry import AttentionBackendEnum
+
+    plugins.plugins_loaded = False
+    AttentionBackendEnum.FLASH_ATTN.clear_override()
+
+
+gpu.install()
+os.register_at_fork(after_in_child=_forget_plugins)
+if fault := os.environ.get("REHEARSAL_FAULT"):
+    probe.plant(fault)
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,43 @@
+"""Two L40S in tensor parallel, with sparse prefill at a threshold that keeps every block."""
+
+import pytest
+
+from farspan_kernels.sparse_prefill.chunks import DENSE_TOKENS, MIN_QUERIES
+from rehearsal.engines import tokens
+
+pytestmark = pytest.mark.rehearsal
+
+
+@pytest.fixture(scope="module")
+def engine(serve, dense):
+    flags = "--tensor-parallel-size", "2", "--kernels", "sparse", "--sparse-threshold", "0"
+    with serve("L40S", dense, *flags) as engine:
+        yield engine
+
+
+def test_both_paths_pass_the_proof(engine):
+    assert 'farspan_attention_path{path="sparse",proof="passed"} 1' in engine.metrics()
+
+
+def test_each_worker_shares_a_prefix_on_its_own_heads(engine):
+    with engine.counting() as work:
+        answers = engine.branch(tokens(600, "parallel"), [12, 16, 20])
+    assert engine.wrong_tokens(answers) == 0
+    assert len(work) == 2
+    for worker in work:
+        assert (
+            worker["shared"] and worker["replayed attend_items"] and worker["replayed all_reduce"]
+        )
+
+
+@pytest.mark.parametrize("kernel", ["dense", "sparse"])
+def test_a_long_chunk_with_every_block_kept_gives_stocks_tokens(engine, kernel):
+    """The backend leaves so dense a chunk to FlashAttention, unless it is made not to."""
+    engine.ask_workers("keep_chunks_sparse", kernel == "sparse")
+    prefix = tokens(DENSE_TOKENS, "long")
+    engine.complete(prefix, 1)
+    with engine.counting() as work:
+        answer = engine.complete(prefix + tokens(MIN_QUERIES + 9, kernel), 16)
+    assert engine.wrong_tokens([answer]) == 0
+    for worker in work:
+        assert worker["select_blocks"] and bool(worker["attend_blocks"]) == (kernel == "sparse")
