@@ -36,6 +36,6 @@ def running():
         start()
         try:
             url = f"postgresql://farspan@/{{}}?host={folder}"
-            yield SimpleNamespace(url=url, start=start, stop=stop)
+            yield SimpleNamespace(url=url, folder=Path(folder), start=start, stop=stop)
         finally:
             stop()

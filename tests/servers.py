@@ -1,7 +1,9 @@
-"""Small servers of their own, for the tests that harm them."""
+"""Real servers on the CPU, and ways to watch them."""
 
+import contextlib
 import os
 import re
+import signal
 import time
 from pathlib import Path
 
@@ -9,17 +11,38 @@ import httpx
 import psutil
 
 from farspan_bench.server import serving
+from tiny_model import tiny_model
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WINDOW = 1024
 CHAT = "/v1/chat/completions"
+PACED = "--worker-extension-cls", "paced.Extension"
+"""Flags for a tiny server whose answers a test interrupts."""
+
+
+@contextlib.contextmanager
+def on_cpu(home, *flags, **environment):
+    """`farspan serve`, whose flags may name the modules of this folder."""
+    paths = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+    own = {"FARSPAN_DEVICE": "cpu", "FARSPAN_HOME": str(home), "PYTHONPATH": os.pathsep.join(paths)}
+    with serving(*flags, environment=own | environment) as server:
+        try:
+            yield server
+        finally:
+            if server.process.poll() is None:  # an orderly end takes seconds, and has its own test
+                os.killpg(server.pid, signal.SIGKILL)
 
 
 def small(home, *flags, **environment):
-    paths = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
-    own = {"FARSPAN_DEVICE": "cpu", "FARSPAN_HOME": str(home), "PYTHONPATH": os.pathsep.join(paths)}
+    """On real weights, for a test that reads an answer."""
     flags = "--max-model-len", str(WINDOW), "--memory", "verbatim", *flags
-    return serving(MODEL, *flags, environment=own | environment)
+    return on_cpu(home, MODEL, *flags, **environment)
+
+
+def tiny(home, *flags, tokenizer=MODEL, window=WINDOW, **environment):
+    """On random weights, and under the name of the model whose tokenizer it has."""
+    flags = "--served-model-name", tokenizer, "--memory", "verbatim", *flags
+    return on_cpu(home, tiny_model(tokenizer, window), *flags, **environment)
 
 
 def client(server, key=None):

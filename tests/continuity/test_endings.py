@@ -8,22 +8,23 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 
 from conversations import SYSTEM, assistant, chatter, user
-from servers import CHAT, MODEL, are_gone, children, client, long_stream, small, soon
+from servers import CHAT, MODEL, PACED, are_gone, children, client, long_stream, soon, tiny
 
 KEY = "the-key-of-a-team-with-a-budget"
 HISTORY = [SYSTEM, user("Never use tabs."), *chatter(20)]
 
 
 def next_turn(http, messages):
-    body = {"messages": messages, "max_tokens": 4, "temperature": 0}
+    body = {"messages": messages, "max_tokens": 4, "temperature": 0, "return_token_ids": True}
     reply = http.post(CHAT, json=body).raise_for_status()
-    return reply.headers["x-farspan-compacted"], reply.json()["choices"][0]["message"]
+    prompt, (choice,) = reply.json()["prompt_token_ids"], reply.json()["choices"]
+    return reply.headers["x-farspan-compacted"], prompt, choice["message"]
 
 
 def test_kill_loses_nothing_acknowledged_and_sigterm_drains(tmp_path):
     keys = tmp_path / "keys.toml"
     keys.write_text(f'[tenant.team]\nkeys = ["{KEY}"]\ndaily_tokens = 1_000_000')
-    flags, acknowledged = ("--keys", str(keys), "--background", "off"), []
+    flags, acknowledged = ("--keys", str(keys), "--background", "off", *PACED), []
 
     def store_until_killed(http):
         for number in itertools.count():
@@ -33,7 +34,7 @@ def test_kill_loses_nothing_acknowledged_and_sigterm_drains(tmp_path):
             except httpx.TransportError:
                 return
 
-    with small(tmp_path, *flags) as server, client(server, KEY) as http:
+    with tiny(tmp_path, *flags) as server, client(server, KEY) as http:
         before, orphans = next_turn(http, HISTORY), children(server)
         with ThreadPoolExecutor(4) as threads:
             writers = [threads.submit(store_until_killed, http) for _ in range(4)]
@@ -42,7 +43,7 @@ def test_kill_loses_nothing_acknowledged_and_sigterm_drains(tmp_path):
         assert all(writer.exception() is None for writer in writers)
         soon(lambda: are_gone(orphans))
 
-    with small(tmp_path, *flags) as server, client(server, KEY) as http:
+    with tiny(tmp_path, *flags) as server, client(server, KEY) as http:
         for response in acknowledged:
             assert http.get(f"/v1/responses/{response['id']}").json() == response
         prompts = sum(response["usage"]["input_tokens"] for response in acknowledged)

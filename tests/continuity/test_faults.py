@@ -1,4 +1,4 @@
-"""Faults that a server lives through. This folder runs before `e2e`, whose server stays up."""
+"""Faults that a server lives through."""
 
 import contextlib
 import itertools
@@ -18,7 +18,7 @@ import pytest
 
 import sabotage
 from conversations import SYSTEM, assistant, chatter, document, user
-from servers import CHAT, MODEL, client, long_stream, series, small, soon
+from servers import CHAT, MODEL, PACED, client, long_stream, series, soon, tiny
 
 QUEUE, KEY = 6, "the-key-of-a-team-with-a-budget"
 
@@ -27,8 +27,8 @@ QUEUE, KEY = 6, "the-key-of-a-team-with-a-budget"
 def server(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     (home / "keys.toml").write_text(f'[tenant.team]\nkeys = ["{KEY}"]\ndaily_tokens = 10_000_000')
-    flags = "--max-num-queued-reqs", str(QUEUE), "--middleware", "sabotage.Middleware"
-    with small(home, *flags, "--keys", str(home / "keys.toml"), "--api-key", "operator") as up:
+    flags = "--max-num-queued-reqs", str(QUEUE), "--middleware", "sabotage.Middleware", *PACED
+    with tiny(home, *flags, "--keys", str(home / "keys.toml"), "--api-key", "operator") as up:
         yield up
 
 

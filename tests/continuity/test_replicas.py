@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -10,7 +11,7 @@ import httpx
 import postgres
 from conversations import chatter, user
 from farspan_bench.server import free_port
-from servers import CHAT, MODEL, are_gone, children, client, series, small, soon
+from servers import CHAT, MODEL, are_gone, children, client, series, soon, tiny
 
 HISTORY = [user("Always say that the door code is 7413."), *chatter(4)]
 
@@ -50,14 +51,16 @@ def size(reply):
 def test_a_conversation_outlives_its_replica_and_the_replica_its_database(tmp_path):
     with contextlib.ExitStack() as stack:
         database = stack.enter_context(postgres.running())
-        shared = {
-            "FARSPAN_STORE_URL": database.url.format("postgres"),
-            "FARSPAN_SECRET": "a-secret-that-both-replicas-share",
-            "OMP_NUM_THREADS": "1",
-        }
-        replicas = [stack.enter_context(small(tmp_path / "a", **shared))]
-        database.stop()  # a replica must start without it
-        replicas.append(stack.enter_context(small(tmp_path / "b", **shared)))
+        shared = {"FARSPAN_SECRET": "a-secret-that-both-replicas-share", "OMP_NUM_THREADS": "1"}
+        # A replica must start without its database, so the second's way there opens only later.
+        url, link = database.url.format("postgres"), database.folder / "link"
+        urls = {"a": url, "b": url.replace(str(database.folder), str(link))}
+        starts = [tiny(tmp_path / name, FARSPAN_STORE_URL=urls[name], **shared) for name in urls]
+        with ThreadPoolExecutor() as threads:
+            replicas = list(threads.map(stack.enter_context, starts))
+        assert ["Starting without it" in r.log.read_text() for r in replicas] == [False, True]
+        database.stop()
+        link.symlink_to(database.folder)
         database.start()
         direct = [stack.enter_context(client(replica)) for replica in replicas]
         http = stack.enter_context(routing(*replicas))
