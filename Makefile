@@ -3,13 +3,31 @@ PYTHON ?= python3
 BIN := .venv/bin
 STAMP := .venv/.installed
 
-.PHONY: serve test lint setup constraints
+.PHONY: serve test test-fast test-servers test-others lint setup constraints
 
 serve: $(STAMP)
 	$(BIN)/farspan serve $(ARGS)
 
+# A server takes long to start and leaves a core idle meanwhile, so the other tests run beside it.
+# With ARGS, one pytest runs: `make test ARGS=tests` runs all the tests one after another.
 test: $(STAMP)
+ifdef ARGS
 	$(BIN)/pytest $(ARGS)
+else
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going test-servers test-others
+endif
+
+test-servers: $(STAMP)
+	$(BIN)/pytest -m real_server
+
+# Its report comes in one piece, so that the two do not mix.
+test-others: $(STAMP)
+	@report=$$(OMP_NUM_THREADS=1 $(BIN)/pytest -m "not real_server" 2>&1); status=$$?; \
+		printf '\n%s\n' "$$report"; exit $$status
+
+# Starts no engine, browser, PostgreSQL or Prometheus. tests/conftest.py says which tests are slow.
+test-fast: $(STAMP)
+	$(BIN)/pytest -m "not slow" $(ARGS)
 
 lint: $(STAMP)
 	$(BIN)/ruff check .

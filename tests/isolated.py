@@ -1,5 +1,6 @@
 """Run test functions in another process, for settings that are read once, at import."""
 
+import gc
 import importlib.util
 import multiprocessing
 import os
@@ -22,6 +23,7 @@ def isolated(**environment: str) -> Iterator[Callable[..., Any]]:
             return pool.submit(_call, path, function.__name__, args).result()
 
         yield run
+        pool.submit(gc.freeze)  # else it takes seconds to end, collecting what it imported
 
 
 def _set_environment(environment: dict[str, str]) -> None:
