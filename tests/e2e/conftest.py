@@ -1,6 +1,10 @@
-"""One real server, on the CPU default model, for all the tests in this folder."""
+"""The server that the tests in this folder share, on the CPU default model.
+
+Tests marked `tiny_model` share another, which has the same tokenizer and random weights.
+"""
 
 import random
+from pathlib import Path
 from types import SimpleNamespace
 
 import anthropic
@@ -9,7 +13,8 @@ import openai
 import pytest
 
 from conversations import prose
-from farspan_bench.server import serving
+from servers import PACED, on_cpu
+from tiny_model import tiny_model
 
 KEYS = "key-of-the-first-tenant", "key-of-the-second-tenant"
 WINDOW = 2048
@@ -17,13 +22,31 @@ MODEL = "ibm-granite/granite-4.0-350m"
 ALIAS = "gpt-farspan"
 
 
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("tiny_model"):
+        metafunc.parametrize("server", ["tiny"], indirect=True, scope="session")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Each shared server starts once, and after the tests that start servers of their own."""
+
+    def turn(item):
+        shares = item.path.is_relative_to(Path(__file__).parent) and "server" in item.fixturenames
+        return shares, shares and not item.get_closest_marker("tiny_model")
+
+    items.sort(key=turn)
+
+
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
+def server(request, tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     (keys := tmp_path_factory.mktemp("keys") / "keys.toml").touch()
     flags = "--max-model-len", str(WINDOW), "--max-num-batched-tokens", "512", "--api-key", *KEYS
     flags += "--served-model-name", MODEL, ALIAS, "--keys", str(keys)
-    with serving(*flags, environment={"FARSPAN_DEVICE": "cpu", "FARSPAN_HOME": str(home)}) as up:
+    if hasattr(request, "param"):
+        flags = tiny_model(MODEL, WINDOW), *flags, *PACED, "--tool-call-parser", "granite4"
+    with on_cpu(home, *flags) as up:
         yield SimpleNamespace(
             **vars(up),
             pid=up.pid,

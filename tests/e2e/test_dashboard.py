@@ -19,6 +19,8 @@ from playwright.sync_api import expect
 from conversations import assistant, call, prose, user
 from farspan_bench.server import free_port
 
+pytestmark = pytest.mark.tiny_model
+
 DEPLOY = Path(__file__).parents[2] / "deploy"
 CHAT, PREVIEW = "/v1/chat/completions", "/v1/compaction/preview"
 TOOLS = [{"type": "function", "function": {"name": "run", "parameters": {"type": "object"}}}]

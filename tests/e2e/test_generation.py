@@ -163,6 +163,7 @@ def test_every_sampling_option_works_in_one_batch(client, server):
         assert all(reply.usage.completion_tokens > 0 for reply in replies)
 
 
+@pytest.mark.tiny_model
 def test_generation_runs_to_the_end_of_the_window(client, server, tokenizer):
     reply = client.completions.create(
         model=server.model,

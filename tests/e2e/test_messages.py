@@ -135,6 +135,7 @@ def test_clearing_reports_what_the_model_was_spared(send, messages, frame, strea
     assert prompt_tokens(reply.usage) == counted.input_tokens == sent - applied.cleared_input_tokens
 
 
+@pytest.mark.tiny_model
 def test_an_answer_that_the_window_cuts_short_says_so(server, send, messages, frame):
     def history(words):
         return [{"role": "user", "content": "Count:" + " one" * words}]

@@ -7,6 +7,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from conversations import exchange, prose
 
+pytestmark = pytest.mark.tiny_model
+
 CHAT = "/v1/chat/completions"
 
 

@@ -148,6 +148,7 @@ def test_a_client_may_ask_for_more_than_the_window(server, client):
     assert reply.usage.prompt_tokens <= server.window * 3 // 4
 
 
+@pytest.mark.tiny_model
 def test_client_options(ask):
     chat = long_chat()[:5]
     assert fields(ask["chat"](chat, False, extra_body={"farspan": {"threshold": 600}})[0][HEADER])
@@ -173,6 +174,7 @@ def test_an_agent_keeps_its_cache_between_compactions(server, client):
     assert grown
 
 
+@pytest.mark.tiny_model
 def test_the_command_line_shows_what_the_server_sends(server, http, tmp_path, capsys):
     messages, _ = conversation(6, requests=8, media=False)
     messages.insert(1, {"role": "developer", "content": [{"type": "text", "text": "Be brief."}]})

@@ -6,6 +6,8 @@ import pytest
 
 from conversations import prose
 
+pytestmark = pytest.mark.tiny_model
+
 PREFIXES = "/v1/retained_prefixes"
 BLOCK = 32
 

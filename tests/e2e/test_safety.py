@@ -9,6 +9,8 @@ import pytest
 
 from conversations import call, prose
 
+pytestmark = pytest.mark.tiny_model
+
 CHAT = "/v1/chat/completions"
 JSON = {"content-type": "application/json"}
 HELLO = [{"role": "user", "content": "Hello."}]

@@ -12,6 +12,8 @@ import pytest
 from conversations import document, user
 from farspan.cli.main import main
 
+pytestmark = pytest.mark.tiny_model
+
 ASK = [user("Count to a thousand.")]
 BODIES = {
     "/v1/chat/completions": {"messages": ASK, "max_tokens": 500},
