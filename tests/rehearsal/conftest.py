@@ -8,6 +8,11 @@ from rehearsal import engines, models
 from rehearsal.gpu.driver import LIBCUDA
 
 
+def pytest_itemcollected(item):
+    item.add_marker("rehearsal")
+    item.add_marker("real_server")
+
+
 @pytest.fixture(scope="session")
 def libcuda(program, tmp_path_factory):
     file = tmp_path_factory.mktemp("driver") / "libcuda.so.1"

@@ -8,8 +8,6 @@ from isolated import isolated
 from rehearsal import engines, gpu
 from rehearsal.gpu import driver
 
-pytestmark = pytest.mark.rehearsal
-
 OURS = "farspan.engine.worker.cuda.attention.SharedPrefixBackend"
 FLASHINFER = "vllm.v1.attention.backends.flashinfer.FlashInferBackend"
 

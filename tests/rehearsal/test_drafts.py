@@ -7,8 +7,6 @@ import pytest
 from rehearsal import models
 from rehearsal.engines import tokens
 
-pytestmark = pytest.mark.rehearsal
-
 
 @pytest.fixture(scope="module")
 def engine(serve, dense, tmp_path_factory):

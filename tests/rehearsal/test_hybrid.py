@@ -1,11 +1,7 @@
 """Mamba-2 beside attention, on an A100."""
 
-import pytest
-
 from rehearsal import models
 from rehearsal.engines import tokens
-
-pytestmark = pytest.mark.rehearsal
 
 
 def test_the_attention_layer_of_a_hybrid_shares_a_prefix(serve, tmp_path):

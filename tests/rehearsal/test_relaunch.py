@@ -4,8 +4,6 @@ import pytest
 
 from rehearsal.engines import tokens
 
-pytestmark = pytest.mark.rehearsal
-
 
 @pytest.fixture(scope="module")
 def engine(serve, dense):

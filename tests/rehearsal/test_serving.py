@@ -10,8 +10,6 @@ from conversations import conversation, requests_of
 from rehearsal.engines import GREEDY, Answer, tokens
 from servers import CHAT
 
-pytestmark = pytest.mark.rehearsal
-
 WINDOW = 4096
 REAL = Path(__file__).parents[3] / "shared/data/transcripts/openhands-moto-6387_0.json"
 

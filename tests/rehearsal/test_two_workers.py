@@ -5,8 +5,6 @@ import pytest
 from farspan_kernels.sparse_prefill.chunks import DENSE_TOKENS, MIN_QUERIES
 from rehearsal.engines import tokens
 
-pytestmark = pytest.mark.rehearsal
-
 
 @pytest.fixture(scope="module")
 def engine(serve, dense):

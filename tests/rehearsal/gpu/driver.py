@@ -4,12 +4,13 @@ import ctypes
 from types import SimpleNamespace
 
 import pynvml
+import torch
 
 CARDS = {
-    "A100": SimpleNamespace(name="NVIDIA A100-SXM4-80GB", capability=(8, 0), gib=80),
-    "L40S": SimpleNamespace(name="NVIDIA L40S", capability=(8, 9), gib=45),
-    "H100": SimpleNamespace(name="NVIDIA H100 80GB HBM3", capability=(9, 0), gib=80),
-    "B200": SimpleNamespace(name="NVIDIA B200", capability=(10, 0), gib=179),
+    "A100": SimpleNamespace(name="NVIDIA A100-SXM4-80GB", capability=(8, 0), gib=80, units=108),
+    "L40S": SimpleNamespace(name="NVIDIA L40S", capability=(8, 9), gib=45, units=142),
+    "H100": SimpleNamespace(name="NVIDIA H100 80GB HBM3", capability=(9, 0), gib=80, units=132),
+    "B200": SimpleNamespace(name="NVIDIA B200", capability=(10, 0), gib=179, units=148),
 }
 
 LIBCUDA = "".join(
@@ -21,11 +22,15 @@ LIBCUDA = "".join(
 
 def install(card, libcuda):
     ctypes.CDLL(libcuda)
-    _answer_as(CARDS[card], pynvml)
+    card = CARDS[card]
+    major, minor = card.capability
+    properties = SimpleNamespace(multi_processor_count=card.units, major=major, minor=minor)
+    torch.cuda.get_device_properties = lambda *_: properties
+    _answer_as(card, pynvml)
 
     from vllm.third_party import pynvml as vllms_own
 
-    _answer_as(CARDS[card], vllms_own)
+    _answer_as(card, vllms_own)
 
 
 def _answer_as(card, nvml):
