@@ -46,10 +46,11 @@ def fresh(tokens: int) -> list[int]:
 
 
 @cache
-def _model() -> ModelConfig:
+def _model(**shape) -> ModelConfig:
     name = "LlamaForCausalLM"  # registered, or vLLM would inspect it in a new process
     ModelRegistry.register_model(name, ModelRegistry.models[name].load_model_cls())
-    shape = {"hidden_size": 512, "num_attention_heads": 8, "max_position_embeddings": 1 << 20}
+    shape = {"hidden_size": 512, "num_attention_heads": 8, **shape}
+    shape["max_position_embeddings"] = 1 << 20
     with tempfile.TemporaryDirectory() as folder:
         config = {"architectures": [name], "model_type": "llama", **shape}
         Path(folder, "config.json").write_text(json.dumps(config))
@@ -85,16 +86,21 @@ def _copied(jobs) -> KVConnectorOutput | None:
 
 
 class Engine:
-    def __init__(self, blocks=4000, layers=("full",), tier_blocks=0, **options):
+    def __init__(self, blocks=4000, layers=("full",), tier_blocks=0, gpu=None, **options):
+        """With `gpu`, a model's shape and its tensor parallel size, it schedules as for CUDA."""
+        shape, tp = gpu or ({}, 1)
         options = {"max_num_batched_tokens": 2048, "async_scheduling": False, **options}
         config = VllmConfig(
-            model_config=_model(),
+            model_config=_model(**shape),
             device_config=DeviceConfig("cpu"),
             cache_config=CacheConfig(block_size=BLOCK, enable_prefix_caching=True),
             scheduler_config=SchedulerConfig.default_factory(max_model_len=1 << 20, **options),
             kv_transfer_config=_offloading(tier_blocks) if tier_blocks else None,
         )
         config.cache_config.num_gpu_blocks = blocks + 1
+        if gpu:
+            config.device_config.device_type = "cuda"
+            config.parallel_config.tensor_parallel_size = tp
         init_none_hash(sha256)
         groups = list(map(_group, layers))
         cache = KVCacheConfig(blocks + 1, [], groups, 0, "LBHNC", BLOCK, BLOCK)

@@ -1,7 +1,9 @@
 """Has vLLM's scheduler follow `steps`. Its queues, memory and preemption stay vLLM's."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
+from math import lcm
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -13,6 +15,7 @@ from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.request import Request, RequestStatus
 
 from farspan.engine.core.scheduling.steps import Costs, Prefill
+from farspan.engine.core.scheduling.waves import Card, Waves
 from farspan.errors import IncompatibleEngine
 from farspan.settings import Settings
 from farspan_kernels.sparse_prefill.chunks import MIN_QUERIES
@@ -34,7 +37,9 @@ class FairScheduler(Scheduler):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self.on_cpu = self.vllm_config.device_config.device_type == "cpu"
         self.costs = self._costs()
+        self._waves: Waves | None = None
         self._allowed: dict[str, int] | None = None
         self._lead_waited = self._lead_stuck = False
         self._passed_over: list[Request] = []
@@ -55,13 +60,26 @@ class FairScheduler(Scheduler):
         depth = 6 * model.get_hidden_size() ** 2 / width * max(layers, 1) / max(full, 1)
         step, least = self.max_num_scheduled_tokens, _GPU_LEAST
         sparse = self.settings.kernels == "sparse"  # sparse prefill needs a chunk of some size
-        if self.vllm_config.device_config.device_type == "cpu":
+        if self.on_cpu:
             step, least = min(step, _CPU_STEP), MIN_QUERIES if sparse else _CPU_LEAST
         elif sparse:
             least = _GPU_LEAST_SPARSE
         if self.has_mamba_layers:  # their chunks end on a block's boundary, or are dropped
             least = max(least, self.cache_config.block_size, 2 * self.prefill_chunk_alignment)
         return Costs(step, max(depth, 1), least)
+
+    def fit_to(self, card: Card) -> None:
+        """Until this is called, and where the tiles are not known, a GPU gets vLLM's chunks."""
+        model, parallel = self.vllm_config.model_config, self.vllm_config.parallel_config
+        split = parallel.decode_context_parallel_size * parallel.prefill_context_parallel_size > 1
+        heads, kv_heads = model.get_num_attention_heads(parallel), model.get_num_kv_heads(parallel)
+        # MLA expands all cached tokens again for each chunk, so more chunks are more work.
+        if model.use_mla or split or not heads:
+            return
+        sparse = self.settings.kernels == "sparse"
+        waves = Waves.of(card, heads, kv_heads, model.get_head_size(), sparse=sparse)
+        block = self.cache_config.block_size if self.need_mamba_block_aligned_split else 1
+        self._waves = replace(waves, unit=lcm(block, self.prefill_chunk_alignment))
 
     def schedule(self, throttle_prefills: bool = False) -> SchedulerOutput:
         self._allowed = self._plan() if self.scheduler_config.enable_chunked_prefill else None
@@ -84,14 +102,25 @@ class FairScheduler(Scheduler):
             begun = [self._prefill(r) for r in self.running if r.is_prefill_chunk and r != first]
             if begun:
                 self._lead_waited = True
-                return self.costs.share(begun, cost)
+                return self.costs.share(begun, cost, self._cut)
         long = lead.left > self.costs.tokens(lead.done, cost)
         if long and not self._lead_waited and self._may_be_passed(first):
             passing = self.costs.passing(lead, others)
             self._lead_waited = bool(passing)
-            return self.costs.share(passing or [lead], cost)
+            return self.costs.share(passing or [lead], cost, self._cut)
         self._lead_waited = False
-        return self.costs.share(chain([lead], others), cost)
+        return self.costs.share(chain([lead], others), cost, self._cut)
+
+    def _cut(self, prefill: Prefill, tokens: int) -> int:
+        if self._waves is None:
+            return tokens if self.on_cpu else self.costs.step
+        lengths = [r.num_computed_tokens for r in self.running if not r.is_prefill_chunk]
+        most = max(self.costs.step - len(lengths) * (1 + self.num_spec_tokens), 1)
+        decodes = min(sum(lengths) / (prefill.done + tokens), len(lengths))
+        size = self._waves.chunk(tokens, self.costs.least_tokens, most, decodes)
+        if prefill.done or size >= prefill.left:
+            return size
+        return self._waves.opening(size, prefill.left, self.costs.least_tokens, most)
 
     def _prefilling(self) -> Iterator[Request]:
         yield from (request for request in self.running if request.is_prefill_chunk)

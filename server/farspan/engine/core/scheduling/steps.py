@@ -1,7 +1,7 @@
 """Decides which prompts the next step prefills, and how much of each."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -35,13 +35,20 @@ class Costs:
             self.least_tokens, int(math.sqrt(base**2 + 2 * cost * self.doubling_depth) - base)
         )
 
-    def share(self, prefills: Iterable[Prefill], cost: float) -> dict[str, int]:
-        """The most tokens for each prefill, served in order until `cost` is spent."""
+    def share(
+        self, prefills: Iterable[Prefill], cost: float, cut: Callable[[Prefill, int], int]
+    ) -> dict[str, int]:
+        """The most tokens for each prefill, served in order until `cost` is spent.
+
+        `cut` has the last word on the chunk of a prefill that does not end in this step.
+        """
         allowed = {}
         for prefill in prefills:
             tokens = allowed[prefill.id] = self.tokens(prefill.done, cost)
-            cost -= self.of(prefill.done, min(tokens, prefill.left))
-            if tokens < prefill.left or cost <= 0:
+            if tokens < prefill.left:
+                allowed[prefill.id] = cut(prefill, tokens)
+                break
+            if (cost := cost - self.of(prefill.done, prefill.left)) <= 0:
                 break
         return allowed
 
