@@ -88,6 +88,7 @@ def _as_logged(configs: Path, log: Row, **more: Any) -> Plan:
     """The logs' releases had smaller blocks and no state checkpoints, and billed no graphs."""
     given = {name: log.get(_RENAMED.get(name, name)) for name in (*_RENAMED, *_SAME)}
     old: Row = {"block_size": _OLD_BLOCK_TOKENS, "state_checkpoints": False, "cuda_graphs": False}
+    old["kernels"] = "stock"  # they are vLLM's logs, so no scratch of ours is in them
     values = old | {name: value for name, value in given.items() if value is not None} | more
     return plan(configs / log["config"], PlanOptions(**values))
 

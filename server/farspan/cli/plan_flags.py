@@ -68,5 +68,6 @@ FLAGS: dict[str, dict[str, dict[str, Any]]] = {
         "hybrid_kv_cache": _off("bill local layers in full, as some KV connectors do"),
         "state_checkpoints": _off("keep no recurrent state from inside a prefill, as in 0.24"),
         "cuda_graphs": _off("leave no memory for CUDA graphs"),
+        "kernels": _flag("PATH", "as for serve: exact (default), sparse, or stock for no scratch"),
     },
 }

@@ -103,6 +103,7 @@ class Options(Record):
     hybrid_kv_cache: bool = True
     state_checkpoints: bool = True
     cuda_graphs: bool = True
+    kernels: Annotated[str, _one_of(("exact", "stock", "sparse"), {})] = "exact"
     calibration: Calibration | None = None
 
     # The textbook comparison

@@ -9,6 +9,7 @@ from farspan.planning.counting import TokenCounter
 from farspan.planning.models.sources import Checkpoint
 from farspan.planning.quantities import PlanError
 from farspan.planning.served import Served
+from farspan.settings import process_settings
 
 
 def read_served(engine: Any) -> Served:
@@ -34,6 +35,7 @@ def read_served(engine: Any) -> Served:
         else 0,
         "prefix_caching": cache.enable_prefix_caching,
         "hybrid_kv_cache": not config.scheduler_config.disable_hybrid_kv_cache_manager,
+        "kernels": process_settings().kernels or "stock",
     }
     return Served(
         Checkpoint(model.served_model_name, model.hf_config.to_dict(), _public_location(model)),

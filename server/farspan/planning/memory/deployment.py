@@ -3,7 +3,7 @@
 from farspan.planning.gpus import Gpu
 from farspan.planning.memory.allocator import Allocator, block_bytes, group_caches
 from farspan.planning.memory.caches import layer_caches
-from farspan.planning.memory.kv_formats import ELEMENT_BYTES, resolve_kv_dtype
+from farspan.planning.memory.kv_formats import resolve_kv_dtype
 from farspan.planning.memory.overhead import Overhead, estimate_overhead
 from farspan.planning.memory.parallel import check_parallel, stages
 from farspan.planning.memory.weights import weigh
@@ -51,8 +51,7 @@ class Deployment:
         if self.gpu is None or self.options.kv_pool_gib:
             return None
         memory, step = int(self.gpu.memory_gib * GIB), (self.batch_tokens, self.most_running)
-        element = ELEMENT_BYTES[self.dtype]
-        return estimate_overhead(self.shape, self.options, memory, step, element, samples)
+        return estimate_overhead(self.shape, self.options, memory, step, self.dtype, samples)
 
     def _pools(self, case: str) -> list[int]:
         return [

@@ -6,6 +6,8 @@ H100s. The margin is vLLM 0.36's rule. The CUDA context and the graphs are round
 
 from dataclasses import dataclass
 
+from farspan.planning.memory.kv_formats import ELEMENT_BYTES
+from farspan.planning.memory.scratch import scratch_bytes
 from farspan.planning.models.shape import Layer, Shape
 from farspan.planning.options import Options
 from farspan.planning.quantities import GIB
@@ -22,6 +24,7 @@ class Overhead:
     activations: int
     libraries: int
     cuda_graphs: int
+    kernel_scratch: int
     left_free: int
     """Left unused by `gpu_memory_utilization`, or else the CUDA context and vLLM's margin."""
     expected: int
@@ -30,26 +33,27 @@ class Overhead:
 
 
 def estimate_overhead(
-    shape: Shape, options: Options, memory: int, step: tuple[int, int], element: int, samples: bool
+    shape: Shape, options: Options, memory: int, step: tuple[int, int], dtype: str, samples: bool
 ) -> Overhead:
     """`step` is the most tokens and requests in a step. Only the last pipeline stage `samples`."""
-    tokens, requests = step
+    (tokens, requests), element = step, ELEMENT_BYTES[dtype]
     hidden = tokens * shape.hidden_size * element
     widest = max(map(_width, shape.layers)) if shape.complete and shape.head.width else 0
     forward = 3 * hidden + tokens * widest * element // options.tp
     activations = max(forward, samples * _SAMPLER_BYTES * requests * shape.head.width + hidden)
     libraries = _LIBRARIES + _NCCL * (options.tp > 1)
     graphs = _GRAPHS * options.cuda_graphs
+    scratch = scratch_bytes(shape, options, dtype, tokens)
     withheld = memory * (1 - (options.gpu_memory_utilization or 1))
 
     def left_free(scale: float) -> float:
         return max(withheld, _CONTEXT + max(_MARGIN_FLOOR, _MARGIN_SHARE * scale * activations))
 
     def total(scale: float) -> int:
-        return int(scale * (activations + libraries + graphs) + left_free(scale))
+        return int(scale * (activations + libraries + graphs) + scratch + left_free(scale))
 
-    parts = activations, libraries, graphs, left_free(1), total(1), total(_LOW), total(_HIGH)
-    return Overhead(*map(int, parts))
+    parts = activations, libraries, graphs, scratch, left_free(1)
+    return Overhead(*map(int, parts), total(1), total(_LOW), total(_HIGH))
 
 
 def _width(layer: Layer) -> int:

@@ -34,6 +34,7 @@ def serve_command(checkpoint: Checkpoint | None, deployment: Deployment, context
         "no-enable-prefix-caching": not o.prefix_caching,
         "disable-hybrid-kv-cache-manager": not o.hybrid_kv_cache,
         "enforce-eager": not o.cuda_graphs,
+        "kernels": o.kernels != "exact" and o.kernels,
     }
     words = ["farspan", "serve", f"./{model}" if model.startswith("-") else model]
     for name, value in flags.items():
