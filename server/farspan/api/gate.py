@@ -62,7 +62,7 @@ class Gate:
         else:
             if get_route_path(scope).startswith("/metrics"):
                 await state.farspan_counts.refresh()
-            send = _reporting(send, exchange, self._settings.kernels == "sparse")
+            send = _reporting(send, exchange, state.farspan_sparse)
             await within_budget(self._app, exchange, scope, receive, send)
         finally:
             current_exchange.reset(token)

@@ -11,6 +11,7 @@ from farspan.api import dashboard, planning, retention, routes, usage
 from farspan.api.access import Access
 from farspan.api.refusals import refusal
 from farspan.api.services import Services
+from farspan.engine import lifetime
 from farspan.engine.frontend import seam
 from farspan.engine.frontend.attention import start as attention
 from farspan.engine.frontend.client import ClientWrapper
@@ -42,6 +43,8 @@ class FarspanPlugin:
     async def init_state(self, engine_client: Any, state: State, args: Namespace) -> None:
         settings, metrics = process_settings(), Metrics()
         sparse = await attention.attach(engine_client, settings, metrics) == "sparse"
+        lifetime.attention_ready.set()
+        state.farspan_sparse = sparse
         await planning.attach(state, engine_client)
         tokens = seam.attach(state, engine_client, settings, metrics)
         wire_models.report_chat_cache_writes()

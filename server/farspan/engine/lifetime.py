@@ -7,6 +7,8 @@ import threading
 
 engine_died = threading.Event()
 """Set in the API server, which vLLM then ends as if all were well."""
+attention_ready = threading.Event()
+"""Set in the API server once the engine runs and its attention is settled."""
 
 
 def die_with_parent() -> None:
