@@ -54,7 +54,7 @@ def test_toml_examples_can_be_read(tmp_path):
 
 
 def test_every_option_and_series_is_documented():
-    manual, internal = "".join(PAGES.values()), {"verdict", "fallback"}
+    manual, internal = "".join(PAGES.values()), {"verdict", "fallback", "tier_fault"}
     for name in set(Settings.model_fields) - internal:
         assert f"--{name.replace('_', '-')}" in manual or f"FARSPAN_{name.upper()}" in manual, name
     series = re.findall(r'"(farspan_\w+)"', (ROOT / "server/farspan/metrics.py").read_text())

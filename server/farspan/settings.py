@@ -41,6 +41,8 @@ class Settings(BaseSettings):
     """Set by `farspan serve`: the file for the proof's verdict, if there is to be one."""
     fallback: str | None = None
     """Set by `farspan serve`: why the proof failed."""
+    tier_fault: str | None = None
+    """Set by `farspan serve`: how a start with the default offload tier failed."""
 
     keys: Path | None = None
     """The file of named tenants."""

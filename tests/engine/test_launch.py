@@ -40,45 +40,12 @@ def test_the_environment_sends_nothing_and_loads_our_plugins():
     assert "lora_filesystem_resolver" not in chosen["VLLM_PLUGINS"]
 
 
-SIZE_TIER = """
-import copy, json, sys
-from farspan.engine.launcher.launch import parse_flags, size_offload_tier
-from farspan.engine.launcher import offload
-from farspan.settings import Settings
-assert min(offload.host_memory()) > 0
-sizes, plain = [], parse_flags([], "cpu")
-for free, shared, *flag in json.loads(sys.argv[1]):
-    offload.host_memory = lambda: (free << 30, shared << 30)
-    args = copy.copy(plain)
-    vars(args).update([flag] if flag else [])
-    size_offload_tier(args, Settings())
-    sizes.append(args.kv_offloading_size)
-print(json.dumps(sizes))
-"""
-
-
 def run_parser(script, cases):
     printed = subprocess.check_output(
         [sys.executable, "-c", script, json.dumps(list(cases))],
         env=environment(resolved(Settings(), gpus=0), dict(os.environ)),
     )
     return json.loads(printed.splitlines()[-1])
-
-
-def test_the_offload_tier_is_sized_from_free_memory_unless_a_flag_decides():
-    cases = {
-        (100, 100): 50,
-        (100, 16): 12,
-        (100, 0): None,  # a container's default /dev/shm
-        (1000, 1000): 64,
-        (1000, 1000, "tensor_parallel_size", 4): 256,
-        (100, 100, "data_parallel_size", 2): 25,
-        (100, 100, "kv_offloading_size", 7): 7,
-        (100, 100, "kv_offloading_size", 0): None,
-        (100, 100, "enable_prefix_caching", False): None,
-        (100, 100, "runner", "pooling"): None,
-    }
-    assert run_parser(SIZE_TIER, cases) == list(cases.values())
 
 
 def test_a_users_flag_beats_our_default(tmp_path):

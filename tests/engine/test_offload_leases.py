@@ -66,3 +66,10 @@ def test_a_prompt_that_is_all_in_the_tier_passes_a_long_prefill():
     start, question = len(engine.steps), engine.add(kept + fresh(5))
     engine.finish()
     assert engine.first_token[question] <= start + 3 < engine.first_token[long]
+
+
+def test_a_tier_that_is_not_ready_is_not_said_to_hold_a_prefix(engine):
+    engine.scheduler.connector.connector_scheduler._offloading_enabled = False
+    keep(engine, fresh(10 * BLOCK))
+    (row,) = list_prefixes(engine, "a")["data"]
+    assert (row["tokens"], row["offloaded_tokens"]) == (10 * BLOCK, 0)

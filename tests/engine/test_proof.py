@@ -94,7 +94,7 @@ def test_only_a_failure_before_the_verdict_relaunches(
     if verdict:
         verdict.write(consulted.verdict)
     try:
-        with relaunch.on_stock_if_unproven(consulted, {"PATH": "mine"}):
+        with relaunch.on_failure(consulted, {"PATH": "mine"}, default_tier=False):
             raise error
     except type(error):
         assert not fault

@@ -1,1 +1,1 @@
-"""Before any engine runs: vLLM's flags and environment, and a relaunch on stock attention."""
+"""Before any engine runs: vLLM's flags and environment, and a relaunch if a default fails."""

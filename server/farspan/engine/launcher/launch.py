@@ -39,6 +39,8 @@ def serve(settings: Settings, vllm_flags: Sequence[str]) -> None:
     from vllm.entrypoints.common.startup import cli_env_setup
     from vllm.logger import configure_logging_from_args
 
+    from farspan.engine.launcher import offload
+
     cli_env_setup()  # type: ignore[no-untyped-call]
     args = parse_flags(vllm_flags, str(settings.device))
     if settings.keys and not args.allowed_media_domains:
@@ -47,12 +49,17 @@ def serve(settings: Settings, vllm_flags: Sequence[str]) -> None:
     command = ServeSubcommand()
     try:
         command.validate(args)
+        default_tier = False
         if settings.device == "cuda":
-            print(f"farspan: {size_offload_tier(args, settings)}", file=sys.stderr)
+            default_tier, words = offload.size_tier(args, settings)
+            print(f"farspan: {words}", file=sys.stderr)
+        # A tier changes the KV layout, so a verdict is of a server with one, or without.
         settings = relaunch.consulted(settings, gpus, args, chosen)
+        if default_tier:
+            offload.pin_in_background(args)
         os.environ.update(settings.environment())
         use_settings(settings)
-        with relaunch.on_stock_if_unproven(settings, given):
+        with relaunch.on_failure(settings, given, default_tier=default_tier):
             command.cmd(args)
     except (OSError, ValueError) as error:  # a wrong model name or flag, a port in use
         raise FarspanError(f"cannot serve {args.model}: {error}") from error
@@ -140,22 +147,6 @@ def parse_flags(flags: Sequence[str], device: str) -> argparse.Namespace:
         args.api_server_count = 1  # checkpoints, and responses in memory, are one process's
     args.middleware = [*args.middleware, _GATE]
     return args
-
-
-def size_offload_tier(args: argparse.Namespace, settings: Settings) -> str:
-    """Give vLLM's offload tier a size unless the user has, and say what came of it."""
-    from farspan.engine.launcher import offload
-
-    if args.kv_offloading_size is None and settings.retention_share:
-        gib = offload.default_gib(args, *offload.host_memory())
-        args.kv_offloading_size = gib if gib and offload.suits_model(args) else None
-    args.kv_offloading_size = args.kv_offloading_size or None  # vLLM has no value for "off"
-    if not args.kv_offloading_size:
-        return "No offload tier: retained prefixes stay on the GPU. See --kv-offloading-size."
-    return (
-        f"{args.kv_offloading_size:g} GiB of host memory will hold prefixes that leave the GPU. "
-        "--kv-offloading-size 0 turns that off."
-    )
 
 
 def _names_model(flags: Sequence[str]) -> bool:

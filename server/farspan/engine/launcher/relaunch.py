@@ -1,4 +1,4 @@
-"""Falls back to stock attention. A bad access poisons CUDA, so that takes a new process."""
+"""Undoes a default that failed. A bad access poisons CUDA, so that takes a new process."""
 
 import multiprocessing
 import os
@@ -10,15 +10,19 @@ from typing import NoReturn
 
 import psutil
 
+from farspan.engine import lifetime
 from farspan.engine.verdicts import Verdict, verdict_file
 from farspan.settings import Settings
+
+_TIER_FAULT = "FARSPAN_TIER_FAULT"
+_FAULT_CHARS = 300
 
 
 def consulted(settings: Settings, gpus: Sequence[str], args: Namespace, chosen: bool) -> Settings:
     """The settings in the light of an earlier verdict. `chosen` is whether --kernels was given."""
     if settings.kernels == "stock" or settings.proof == "off":
         return settings
-    if _spans_machines(args) and not chosen:
+    if spans_machines(args) and not chosen:
         _say("Attention is stock: no proof can relaunch several machines. See --kernels exact.")
         return settings.model_copy(update={"kernels": "stock"})
     if args.headless:
@@ -37,19 +41,44 @@ def consulted(settings: Settings, gpus: Sequence[str], args: Namespace, chosen: 
 
 
 @contextmanager
-def on_stock_if_unproven(settings: Settings, environment: Mapping[str, str]) -> Iterator[None]:
-    """If the server fails before its attention has passed, start it again in `environment`."""
+def on_failure(
+    settings: Settings, environment: Mapping[str, str], *, default_tier: bool
+) -> Iterator[None]:
+    """If the server fails as it starts, start it again in `environment`, with one default less.
+
+    A crash does not say whose fault it was. So the default offload tier goes first. If that does
+    not help, it comes back and our attention goes. Last, both go.
+    """
     try:
         yield
-    except (OSError, ValueError):  # a wrong name or flag, before any engine ran
+    except OSError:  # a wrong name or a port in use, before any engine ran
         raise
     except Exception as error:
-        verdict = Verdict.read(settings.verdict) if settings.verdict else None
-        if not settings.verdict or settings.fallback or (verdict and not verdict.fault):
+        if default_tier and not lifetime.attention_ready.is_set():
+            _without_tier(settings, environment, error)
+        elif fault := _attention_fault(settings, error):
+            _say(f"The start-up proof failed: {fault}. Starting again on stock attention.")
+            kept = {name: value for name, value in environment.items() if name != _TIER_FAULT}
+            _relaunch({**kept, "FARSPAN_FALLBACK": fault})
+        else:
             raise
-        fault = verdict.fault if verdict else f"the engine crashed as it started ({error})"
-        _say(f"The start-up proof failed: {fault}. Starting again on stock attention.")
-        _relaunch({**environment, "FARSPAN_FALLBACK": str(fault)})
+
+
+def _without_tier(settings: Settings, environment: Mapping[str, str], error: Exception) -> None:
+    verdict = Verdict.read(settings.verdict) if settings.verdict else None
+    if settings.verdict and verdict and verdict.fault and not settings.fallback:
+        settings.verdict.unlink(missing_ok=True)  # the fault may be the tier's
+    fault = " ".join(str(error).split())[:_FAULT_CHARS] or type(error).__name__
+    _say(f"The server did not start: {fault}. Starting again without the default offload tier.")
+    _relaunch({**environment, _TIER_FAULT: fault})
+
+
+def _attention_fault(settings: Settings, error: Exception) -> str | None:
+    """A `ValueError` is a wrong flag, before any engine ran."""
+    if not settings.verdict or settings.fallback or isinstance(error, ValueError):
+        return None
+    verdict = Verdict.read(settings.verdict)
+    return verdict.fault if verdict else f"the engine crashed as it started ({error})"
 
 
 def _relaunch(environment: Mapping[str, str]) -> NoReturn:
@@ -66,7 +95,7 @@ def _relaunch(environment: Mapping[str, str]) -> NoReturn:
     os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
 
 
-def _spans_machines(args: Namespace) -> bool:
+def spans_machines(args: Namespace) -> bool:
     return bool(
         args.headless
         or args.nnodes > 1

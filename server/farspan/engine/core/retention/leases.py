@@ -66,7 +66,7 @@ class Leases:
             return self._release_offloaded(hint.lease_id)
         now, end = time.time(), (place, request.block_hashes[place])
         lease = Lease(hint.lease_id, hint, now, now + hint.ttl_s, end)
-        lease.offloaded_tokens = computed if self._tier else 0
+        lease.offloaded_tokens = computed if self._tier and self._tier.is_ready else 0
         self._hold(lease, request, min(hint.tokens, computed), computed)
         for old in sorted(self.of(hint.tenant), key=lambda old: old.end):
             within = old.end[0] < place and request.block_hashes[old.end[0]] == old.end[1]

@@ -14,8 +14,8 @@ _LONGEST_TTL_SECONDS = 24 * 3600
 class Tier:
     """It grants leases by itself, from a request's hints."""
 
-    def __init__(self, manager: CPUOffloadingManager, tokens: int) -> None:
-        self._manager, self.tokens = manager, tokens
+    def __init__(self, offloading: Any, tokens: int) -> None:
+        self._offloading, self._manager, self.tokens = offloading, offloading.manager, tokens
         stock_hints.MAX_RETENTION_TTL_S = _LONGEST_TTL_SECONDS  # it would cut a lease to an hour
 
     @classmethod
@@ -25,7 +25,12 @@ class Tier:
         if not isinstance(manager, CPUOffloadingManager):
             return None
         chunks_per_token = sum(1 / g.tokens_per_chunk for g in offloading.config.kv_group_configs)
-        return cls(manager, int(manager._num_chunks / chunks_per_token))
+        return cls(offloading, int(manager._num_chunks / chunks_per_token))
+
+    @property
+    def is_ready(self) -> bool:
+        """It stores nothing while its memory is pinned in the background."""
+        return bool(self._offloading._offloading_enabled)
 
     def release(self, lease_id: str) -> None:
         """Hints come only with a request, so this is one with no prompt. Not inside a step."""
