@@ -23,7 +23,7 @@ spec:
       securityContext: {runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001}
       containers:
         - name: farspan
-          image: farspan:0.2.0
+          image: farspan:0.3.0
           args: [Qwen/Qwen3-4B-Instruct-2507, --keys, /keys/keys.toml]
           env:
             - name: FARSPAN_SECRET
@@ -34,6 +34,8 @@ spec:
                 secretKeyRef: {name: farspan, key: store-url}
           ports:
             - {name: http, containerPort: 8000}
+          # The default offload tier needs /dev/shm of 4/3 of the KV pool, and twice the pool in free
+          # memory. These sizes suit a 24 GB card. For an 80 GB one, give 192Gi here and 128Gi to shm.
           resources:
             limits: {nvidia.com/gpu: 1, memory: 64Gi}
           startupProbe:
