@@ -52,8 +52,8 @@ def estimate_overhead(
     def total(scale: float) -> int:
         return int(scale * (activations + libraries + graphs) + scratch + left_free(scale))
 
-    parts = activations, libraries, graphs, scratch, left_free(1)
-    return Overhead(*map(int, parts), total(1), total(_LOW), total(_HIGH))
+    parts = activations, libraries, graphs, scratch, left_free(1), *map(total, (1, _LOW, _HIGH))
+    return Overhead(*map(int, parts))
 
 
 def _width(layer: Layer) -> int:
