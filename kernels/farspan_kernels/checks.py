@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from farspan_kernels.launch import HEAD_SIZES
+from farspan_kernels.launch import DTYPES, FP8, HEAD_SIZES
 
 
 def check_pages(block_table: Tensor, lengths: Tensor, page_size: int) -> None:
@@ -64,8 +64,22 @@ def check_output(output: Tensor, query: Tensor) -> None:
             f"output must be {list(query.shape)} like query and dense along head_size, "
             f"got {list(output.shape)} with strides {output.stride()}"
         )
-    if output.dtype != query.dtype:
+    if query.dtype == FP8:
+        if output.dtype not in DTYPES:
+            raise TypeError(f"output must be {' or '.join(map(str, DTYPES))}, got {output.dtype}")
+    elif output.dtype != query.dtype:
         raise TypeError(f"output must be {query.dtype} like query, got {output.dtype}")
+
+
+def check_descales(descales: tuple[Tensor, ...] | None, keys: Tensor) -> None:
+    if (descales is None) == (keys.dtype == FP8):
+        raise ValueError(f"descales must be given for {FP8} and only for it, got {keys.dtype}")
+    for descale in descales or ():
+        if descale.numel() not in (1, keys.shape[1]) or not descale.is_contiguous():
+            raise ValueError(
+                f"a descale must be one number or a dense [{keys.shape[1]}], "
+                f"got {list(descale.shape)}"
+            )
 
 
 def check_for_triton(keys: Tensor, values: Tensor) -> None:

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 
 DTYPES = (torch.bfloat16, torch.float16)
+FP8 = torch.float8_e4m3fn
+"""Shared-prefix decode also reads this, from sm_89 on."""
 HEAD_SIZES = (64, 128, 256)
 
 

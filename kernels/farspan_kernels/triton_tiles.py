@@ -34,6 +34,14 @@ def locate(
 
 
 @triton.jit
+def widen(tile):
+    """float16 holds every fp8 value, and Hopper's fp8 products would sum with too few bits."""
+    if tile.dtype == tl.float8e4nv:
+        tile = tile.to(tl.float16)
+    return tile
+
+
+@triton.jit
 def fold(scores, scale, value, top, total, output):
     """One step of the online softmax. Each row must have had a finite score by its end."""
     new_top = tl.maximum(top, tl.max(scores, 1) * scale)
@@ -68,9 +76,9 @@ def attend_run(
             pages, first, stop, page_stride, token_stride, PAGE_SIZE, rows.shape[1], TILE_KEYS
         )
         position = first + tl.arange(0, TILE_KEYS)
-        key = tl.load(keys + offsets, position[:, None] < stop, other=0.0)
+        key = widen(tl.load(keys + offsets, position[:, None] < stop, other=0.0))
         scores = tl.dot(rows, tl.trans(key))
         scores = tl.where(position[None, :] < limits[:, None], scores, float("-inf"))
-        value = tl.load(values + offsets, position[:, None] < stop, other=0.0)
+        value = widen(tl.load(values + offsets, position[:, None] < stop, other=0.0))
         top, total, output = fold(scores, scale, value, top, total, output)
     return top, total, output

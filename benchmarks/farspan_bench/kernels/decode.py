@@ -82,7 +82,11 @@ def _with_triton(
     work = WorkList(
         1024, page_size=PAGE_SIZE, kv_heads=KV_HEADS, group_size=_GROUP_SIZE, device=device
     )
-    plan = partial(plan_step, work, batch.block_table, batch.lengths, batch.query_starts)
+
+    def plan() -> None:
+        plan_step(work, batch.block_table, batch.lengths, batch.query_starts)
+        work.stock_lengths[:1].clamp_(min=1)  # FA3's scheduler divides by the batch's keys
+
     plan()
     rest = baselines.fa3(batch, work.stock_lengths[: batch.requests], output) if has_fa3 else None
     scratch = torch.empty(workspace_size(HEADS, HEAD_SIZE), device=device)

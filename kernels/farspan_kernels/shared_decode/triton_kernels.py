@@ -5,7 +5,7 @@
 import triton
 import triton.language as tl
 
-from farspan_kernels.triton_tiles import attend_run
+from farspan_kernels.triton_tiles import attend_run, widen
 
 
 @triton.jit
@@ -23,6 +23,9 @@ def attend_items(
     partials,  # [partials, MAX_QUERIES, heads, HEAD_SIZE] float32
     log_sums,  # [partials, MAX_QUERIES, heads] float32
     scale,
+    query_descale,  # [DESCALES[0]] float32: one, or one for each KV head. None unless fp8
+    key_descale,  # [DESCALES[1]]
+    value_descale,  # [DESCALES[2]]
     query_token_stride,
     query_head_stride,
     page_stride,
@@ -33,6 +36,7 @@ def attend_items(
     HEAD_SIZE: tl.constexpr,
     GROUP_SIZE: tl.constexpr,
     MAX_QUERIES: tl.constexpr,
+    DESCALES: tl.constexpr,
     FIELDS: tl.constexpr,
     TILE_ROWS: tl.constexpr,
     TILE_KEYS: tl.constexpr,
@@ -44,6 +48,9 @@ def attend_items(
     member, nth = row // (MAX_QUERIES * GROUP_SIZE), row // GROUP_SIZE % MAX_QUERIES
     head = kv_head * GROUP_SIZE + row % GROUP_SIZE
     channel = tl.arange(0, HEAD_SIZE)[None, :]
+    if query_descale is not None:
+        scale *= tl.load(query_descale + kv_head % DESCALES[0])
+        scale *= tl.load(key_descale + kv_head % DESCALES[1])
 
     for index in range(tl.program_id(1), tl.load(counts), tl.num_programs(1)):
         item = items + index * FIELDS
@@ -55,7 +62,7 @@ def attend_items(
         live = listed & (later >= 0)
         query_row = token.to(tl.int64) * query_token_stride + head * query_head_stride
         top, total, output = attend_run(
-            tl.load(query + query_row[:, None] + channel, live[:, None], other=0.0),
+            widen(tl.load(query + query_row[:, None] + channel, live[:, None], other=0.0)),
             tl.minimum(tl.load(lengths + request) - later, stop),
             keys + head_offset,
             values + head_offset,
@@ -69,6 +76,8 @@ def attend_items(
             TILE_KEYS,
             None,
         )
+        if value_descale is not None:
+            output *= tl.load(value_descale + kv_head % DESCALES[2])
         partial = tl.load(request_partials + 2 * request) + tl.load(item + 4)
         place = (partial * MAX_QUERIES + nth) * tl.num_programs(0) * GROUP_SIZE + head
         tl.store(log_sums + place, top + tl.log2(total), live)

@@ -14,11 +14,18 @@ from farspan_kernels.shared_decode.work_list import WorkList
 NEVER = tl.constexpr(2**30)
 
 
-def plan_step(work: WorkList, block_table: Tensor, lengths: Tensor, query_starts: Tensor) -> None:
+def plan_step(
+    work: WorkList,
+    block_table: Tensor,
+    lengths: Tensor,
+    query_starts: Tensor,
+    floors: Tensor | None = None,
+) -> None:
     """Request r has `lengths[r]` tokens, the last being queries `query_starts[r : r + 2]`.
 
     One with no query or no length is padding. A graph that replays the step keeps reading
-    these three tensors, so they must be refilled in place too.
+    these three tensors, so they must be refilled in place too. `floors` is a `floor_table`, to
+    replace the default.
     """
     check_pages(block_table, lengths, work.page_size)
     requests = len(block_table)
@@ -39,11 +46,12 @@ def plan_step(work: WorkList, block_table: Tensor, lengths: Tensor, query_starts
         work.common_pages,
         work.new_tokens,
         work.counts,
+        work.floors if floors is None else floors,
         block_table.stride(0),
         PAGE_SIZE=work.page_size,
         MAX_REQUESTS=work.max_requests,
         MAX_QUERIES=work.max_queries,
-        MIN_SHARED=work_list.MIN_SHARED_TOKENS,
+        FLOORS=work_list.FLOORS,
         TILE_OTHERS=32,
         TILE_PAGES=256,
         num_warps=8,
@@ -90,11 +98,12 @@ def match_prefixes(
     common_pages,
     new_tokens,
     counts,
+    floors,  # [FLOORS, 2]
     table_stride,
     PAGE_SIZE: tl.constexpr,
     MAX_REQUESTS: tl.constexpr,
     MAX_QUERIES: tl.constexpr,
-    MIN_SHARED: tl.constexpr,
+    FLOORS: tl.constexpr,
     TILE_OTHERS: tl.constexpr,
     TILE_PAGES: tl.constexpr,
 ):
@@ -102,7 +111,9 @@ def match_prefixes(
     me, requests = tl.program_id(0), tl.num_programs(0)
     length, own_pages = _past(lengths, query_starts, me, me < requests, PAGE_SIZE, MAX_QUERIES)
     own_row = block_table + me.to(tl.int64) * table_stride
-    partners, known = 0, 0
+    floor = floors + 2 * tl.arange(0, FLOORS)
+    min_requests, min_shared = tl.load(floor), tl.load(floor + 1)
+    group, known = tl.full([FLOORS], 1, tl.int32), 0
     for first in range(0, requests, TILE_OTHERS):
         other = first + tl.arange(0, TILE_OTHERS)
         live = (other < requests) & (other != me)
@@ -120,11 +131,12 @@ def match_prefixes(
         tl.store(common_pages + me * MAX_REQUESTS + other, common, other < requests)
 
         shared = common * PAGE_SIZE
-        pays = (shared >= MIN_SHARED) & (2 * shared >= tl.maximum(length, other_length))
-        partners += tl.sum(pays.to(tl.int32))
+        mostly = 2 * shared >= tl.maximum(length, other_length)
+        partners = mostly[None, :] & (shared[None, :] >= min_shared[:, None])
+        group += tl.sum(partners.to(tl.int32), 1)
         known = tl.maximum(known, tl.max(tl.where(other < me, shared, 0)))
-    tl.store(new_tokens + me, tl.where(partners > 0, length - known, 0))
-    tl.store(counts + tl.arange(0, 2), 0, me == 0)
+    tl.store(new_tokens + me, tl.where(tl.max(group - min_requests) >= 0, length - known, 0))
+    tl.store(counts + tl.arange(0, 4), 0, me == 0)
 
 
 @triton.jit
@@ -163,6 +175,7 @@ def cut_segments(
     first_partial, partials = 0, 0
     if own_rank >= 0:
         tl.atomic_add(taken_so_far, 1)
+        tl.atomic_add(counts + 2, length)
         room = MAX_PARTIALS // tl.sum(taken.to(tl.int32))
         first_partial = own_rank * room
         every_length = tl.load(lengths + other, taken, other=0).to(tl.int32)

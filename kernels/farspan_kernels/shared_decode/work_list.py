@@ -10,11 +10,16 @@ tables never change shape or address and the host never reads them, so a CUDA gr
 kernels.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 MIN_SHARED_TOKENS = 512
 """A shorter prefix stays in the L2 cache anyway."""
+
+FLOORS = 4
+"""The most rows of a `floor_table`."""
 
 MIN_STRETCH_TOKENS = 256
 """No stretch is cut finer, and a shorter shared run is read with the segments that follow it."""
@@ -33,6 +38,14 @@ ITEM_FIELDS = 5
 def workspace_size(heads: int, head_size: int) -> int:
     """The float32 elements that hold the partials and their log-sums."""
     return PARTIAL_QUERIES * heads * (head_size + 1)
+
+
+def floor_table(floors: Sequence[tuple[int, int]], device: torch.device) -> Tensor:
+    """A request is taken if, for one (requests, tokens), so many requests share so many tokens."""
+    if not 0 < len(floors) <= FLOORS or min(requests for requests, _ in floors) < 2:
+        raise ValueError(f"floors must be 1 to {FLOORS}, each of 2 requests or more, got {floors}")
+    rows = [*floors, *[floors[0]] * (FLOORS - len(floors))]
+    return torch.tensor(rows, dtype=torch.int32, device=device)
 
 
 class WorkList:
@@ -71,8 +84,9 @@ class WorkList:
         """The pages that each pair of requests starts with, before any query of either."""
         self.new_tokens = table(max_requests)
         """Of a request that may be taken, the tokens that no earlier one has. Else 0."""
-        self.counts = table(2)
-        """Of the items, and of the entries in `members`."""
+        self.counts = table(4)
+        """Of the items, the entries in `members` and the taken requests' tokens. One is spare."""
+        self.floors = floor_table([(2, MIN_SHARED_TOKENS)], device)
         self.items = table(self.max_partials, ITEM_FIELDS)
         self.members = table(self.max_partials)
         """The requests of each segment. The first one's pages lead to the keys."""
