@@ -87,6 +87,24 @@ class Metrics:
             ["path", "proof"],
             multiprocess_mode="mostrecent",
         )
+        self._attention_timing = Gauge(
+            "farspan_attention_timing",
+            "1 for the outcome of timing shared-prefix decode against stock attention.",
+            ["worker", "shape", "outcome", "launch"],
+            multiprocess_mode="mostrecent",
+        )
+        self._attention_speedup = Gauge(
+            "farspan_attention_speedup",
+            "Stock attention's time over that of shared-prefix decode, as timed at start-up.",
+            ["worker", "shape", "requests", "shared_tokens"],
+            multiprocess_mode="mostrecent",
+        )
+        self._attention_floor = Gauge(
+            "farspan_attention_min_shared_tokens",
+            "The tokens that so many requests must share for shared-prefix decode to take them.",
+            ["worker", "shape", "requests"],
+            multiprocess_mode="mostrecent",
+        )
         self._sparse_blocks = Counter(
             "farspan_sparse_blocks",
             "Blocks of keys that the long chunks of sparse prefill kept and dropped.",
@@ -113,6 +131,17 @@ class Metrics:
 
     def attention_path(self, path: str, proof: str) -> None:
         self._attention_path.labels(path, proof).set(1)
+
+    def attention_timing(self, worker: str, shape: str, outcome: str, launch: str) -> None:
+        self._attention_timing.labels(worker, shape, outcome, launch).set(1)
+
+    def attention_speedup(
+        self, worker: str, shape: str, requests: int, tokens: int, speedup: float
+    ) -> None:
+        self._attention_speedup.labels(worker, shape, requests, tokens).set(speedup)
+
+    def attention_floor(self, worker: str, shape: str, requests: int, tokens: int) -> None:
+        self._attention_floor.labels(worker, shape, requests).set(tokens)
 
     def sparse_blocks(self, counts: Mapping[str, int]) -> None:
         for state in ("kept", "dropped"):

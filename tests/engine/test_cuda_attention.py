@@ -1,126 +1,17 @@
-"""The CUDA backend without a GPU: real vLLM layers, Triton's interpreter, and the reference
-standing in for the FlashAttention functions that import only on CUDA."""
+"""The CUDA backend and its proof, without a GPU."""
 
-import json
-from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.testing import assert_close
 
+from cuda_rig import cuda_process, make_rig
 from farspan.settings import Settings, use_settings
-from farspan_kernels.shared_decode.reference import reference_attention
-from isolated import isolated
-from paged_batches import Batch, make_batch
+from paged_batches import make_batch
 
-LAYER = "layers.0"
-MODEL = {
-    "architectures": ["LlamaForCausalLM"],
-    "model_type": "llama",
-    "hidden_size": 384,
-    "num_attention_heads": 6,
-    "num_key_value_heads": 2,
-    "num_hidden_layers": 1,
-    "vocab_size": 64,
-    "max_position_embeddings": 16384,
-    "dtype": "float16",
-}
 SHARED = [({"a": 33}, 3), ({}, 20), ({"a": 33}, 5), ({"a": 33}, 4)]
-
-
-@dataclass
-class Rig:
-    """One attention layer and its builder, chosen by FlashAttention's name as vLLM does."""
-
-    config: object
-    layer: object
-    builder: object
-    stock_calls: list
-    starts = torch.zeros(9, dtype=torch.int32)
-
-    def build(self, batch: Batch):
-        from vllm.v1.attention.backend import CommonAttentionMetadata
-
-        starts = batch.query_starts
-        common = CommonAttentionMetadata(
-            query_start_loc=self.starts[: len(starts)].copy_(starts),
-            query_start_loc_cpu=starts,
-            seq_lens=batch.lengths,
-            seq_lens_cpu_upper_bound=batch.lengths,
-            num_reqs=len(batch.lengths),
-            num_actual_tokens=len(batch.query),
-            max_query_len=max(batch.query_lengths),
-            max_seq_len=int(batch.lengths.max()),
-            block_table_tensor=batch.block_table,
-            slot_mapping=torch.full((len(batch.query),), -1),
-        )
-        return self.builder.build(0, common)
-
-    def forward(self, batch: Batch, metadata) -> torch.Tensor:
-        output = torch.full_like(batch.query, torch.nan)
-        self.layer.impl.forward(self.layer, batch.query, None, None, batch.cache, metadata, output)
-        return output.float()
-
-    def check(self, batch: Batch) -> list[list[int]]:
-        """Returns the lengths that each call of FlashAttention was given."""
-        self.stock_calls.clear()
-        assert_close(self.forward(batch, self.build(batch)), batch.expected(), atol=4e-3, rtol=0)
-        return [call["lengths"] for call in self.stock_calls]
-
-
-def make_rig(folder: Path, head_size=64, kernels="exact", drafts=None, **layer_options) -> Rig:
-    from vllm import ModelRegistry
-    from vllm.config import DeviceConfig, ModelConfig, VllmConfig, set_current_vllm_config
-    from vllm.model_executor.layers.attention import Attention
-    from vllm.model_executor.models.llama import LlamaForCausalLM
-    from vllm.plugins import load_general_plugins
-    from vllm.v1.attention.backends import flash_attn
-    from vllm.v1.attention.backends.registry import AttentionBackendEnum
-    from vllm.v1.kv_cache_interface import AttentionSpec
-    from vllm.v1.worker.workspace import init_workspace_manager
-
-    from farspan.engine.worker.paths import PathBuilder, drain
-
-    use_settings(Settings(kernels=kernels))
-    stock_calls = []
-    drain()
-    PathBuilder.active.clear()
-
-    def stock_attention(q, k, v, out, cu_seqlens_q, seqused_k, block_table, **options):
-        stock_calls.append(options | {"lengths": seqused_k.tolist()})
-        cache = (k.transpose(1, 2), v.transpose(1, 2))
-        counts, scale = cu_seqlens_q.diff().tolist(), options["softmax_scale"]
-        real = slice(sum(counts))
-        out[real] = reference_attention(q[real], *cache, block_table, seqused_k, counts, scale)
-
-    flash_attn.flash_attn_varlen_func = stock_attention
-    flash_attn.get_flash_attn_version = lambda **_: 3
-    flash_attn.get_scheduler_metadata = lambda **_: torch.zeros(1, dtype=torch.int32)
-    flash_attn.flash_attn_supports_sinks = lambda: True
-
-    load_general_plugins()
-    ModelRegistry.register_model("LlamaForCausalLM", LlamaForCausalLM)
-    (folder / "config.json").write_text(json.dumps(MODEL))
-    device = torch.device("cpu")
-    init_workspace_manager(device)
-    config = VllmConfig(
-        model_config=ModelConfig(str(folder), skip_tokenizer_init=True, dtype="float16"),
-        device_config=DeviceConfig("cpu"),
-    )
-    if drafts:
-        config.speculative_config = SimpleNamespace(
-            num_speculative_tokens=drafts, max_num_new_slots_for_drafting=0
-        )
-    backend = AttentionBackendEnum.FLASH_ATTN.get_class()
-    spec = AttentionSpec(block_size=16, num_kv_heads=2, head_size=head_size, dtype=torch.float16)
-    with set_current_vllm_config(config):
-        layer = Attention(
-            6, head_size, 3 / head_size**0.5, 2, prefix=LAYER, attn_backend=backend, **layer_options
-        )
-        builder = backend.get_builder_cls()(spec, [LAYER], config, device)
-    return Rig(config, layer, builder, stock_calls)
+UNSHARED = [({}, 531), ({}, 20), ({}, 533), ({}, 532)]
 
 
 def decode_step(folder: Path) -> None:
@@ -130,20 +21,64 @@ def decode_step(folder: Path) -> None:
     rig.forward(batch, None)  # vLLM measures memory, and then lets no workspace grow
     lock_workspace()
 
-    assert rig.check(batch) == [[0, 20, 0, 0]]
+    assert rig.check(batch) == [[1, 20, 0, 0]]
     assert rig.builder.count_shared() == 3
     assert rig.build(batch).seq_lens.equal(batch.lengths)  # for the layers that are not covered
     assert not rig.builder.supports_update_block_table
 
 
-def lengths_left_to_stock(folder: Path, requests, queries, drafts=None, mixed=None) -> list[int]:
+def lengths_left_to_stock(folder: Path, requests, queries, options: dict) -> list[int]:
+    batch = make_batch(requests, query_lengths=queries, dtype=torch.float16)
+    return make_rig(folder, **options).check(batch)[0]
+
+
+def eager_steps(folder: Path, queries: list[int], graphs: str, drafts: int | None) -> list[bool]:
+    """Whether the layers launch our decode, as the batch turns from unshared to shared and back."""
     from farspan.engine.worker.cuda import attention
 
-    rig = make_rig(folder, drafts=drafts)
+    rig, launched = make_rig(folder, graphs=graphs, drafts=drafts), []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(attention, "MIN_MIXED_TOKENS", mixed or attention.MIN_MIXED_TOKENS)
-        (lengths,) = rig.check(make_batch(requests, query_lengths=queries, dtype=torch.float16))
-    return lengths
+        patch.setattr(attention, "MIN_EAGER_TOKENS", 1000)
+        for requests in (UNSHARED, UNSHARED, SHARED, SHARED, UNSHARED, UNSHARED):
+            batch = make_batch(requests, query_lengths=queries, dtype=torch.float16)
+            step = rig.build(batch)
+            assert_close(rig.forward(batch, step), batch.expected(), atol=4e-3, rtol=0)
+            launched.append(isinstance(step, attention.Step))
+    return launched
+
+
+def drafters_step(folder: Path) -> None:
+    rig, batch = make_rig(folder, drafts=2, is_draft=True), make_batch(SHARED, dtype=torch.float16)
+    assert rig.builder.supports_draft_decode_metadata_update
+
+    captured = rig.build(batch)
+    batch.lengths -= 1  # a fused graph moves the lengths in place, and builds nothing
+    rig.builder.update_draft_decode_metadata(captured)
+    assert_close(rig.forward(batch, captured), batch.expected(), atol=4e-3, rtol=0)
+
+
+def fp8_proof(folder: Path) -> list[list[str]]:
+    """Its faults as the kernel is, and with each scale left out in turn."""
+    from farspan.engine.worker.paths import running
+    from farspan.engine.worker.proof import compare_kernels
+    from farspan_kernels.shared_decode import triton_attention as decode
+
+    rig = make_rig(folder, kernels="sparse", kv_dtype="fp8")
+    assert running() == ["exact"]
+    rig.layer._q_scale.fill_(0.5)
+    rig.layer._k_scale = torch.tensor([0.05, 2.0])
+    rig.layer._v_scale.fill_(0.001)
+    faults, attend = [compare_kernels()], decode.decode_attention
+    for lost in range(3):
+
+        def unscaled(*given, descales, lost=lost, **named):
+            descales = (*descales[:lost], torch.ones(()), *descales[lost + 1 :])
+            attend(*given, descales=descales, **named)
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(decode, "decode_attention", unscaled)
+            faults.append(compare_kernels())
+    return faults
 
 
 def sparse_step(folder: Path) -> None:
@@ -173,9 +108,9 @@ def proof(folder: Path) -> list[list[str]]:
         )
 
     rig = make_rig(folder, kernels="sparse")
-    rig.layer.kv_cache = make_batch(SHARED, dtype=torch.float16, layout="BNHC").cache
     assert running() == ["exact", "sparse"]
     sound = compare_kernels()
+    assert [1, 0] in [call["lengths"] for call in rig.stock_calls]  # with every request taken
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(decode, "decode_attention", misreading(decode.decode_attention))
         patch.setattr(sparse, "attend", misreading(sparse.attend))
@@ -201,7 +136,7 @@ def replayed_step(folder: Path) -> None:
 
     assert addresses == {name: getattr(work, name).data_ptr() for name in addresses}
     assert_close(rig.forward(batch, captured)[:-1], expected[:-1], atol=4e-3, rtol=0)
-    assert rig.stock_calls[-1]["lengths"] == [0, 20, 0, 532]
+    assert rig.stock_calls[-1]["lengths"] == [1, 20, 0, 532]
 
 
 def stock_step(folder: Path, queries: list[int], head_size: int, options: dict) -> dict:
@@ -217,7 +152,8 @@ def graph_support(folder: Path) -> list[str]:
     from vllm.v1.attention.backends.flash_attn import FlashAttentionMetadataBuilder
 
     FlashAttentionMetadataBuilder._cudagraph_support = AttentionCGSupport.ALWAYS  # as on Hopper
-    rigs = (make_rig(folder, kernels=kernels) for kernels in ("exact", "sparse"))
+    choices = ("exact", "auto"), ("sparse", "auto"), ("sparse", "fp8")
+    rigs = (make_rig(folder, kernels=kernels, kv_dtype=dtype) for kernels, dtype in choices)
     return [r.builder.get_cudagraph_support(r.config, r.builder.kv_cache_spec).name for r in rigs]
 
 
@@ -237,9 +173,7 @@ def registered_backend(device: str, kernels: str) -> str:
 
 @pytest.fixture(scope="module")
 def backend():
-    with isolated(
-        FARSPAN_DEVICE="cuda", FARSPAN_KERNELS="exact", TRITON_INTERPRET="1", HF_HUB_OFFLINE="1"
-    ) as run:
+    with cuda_process() as run:
         yield run
 
 
@@ -270,12 +204,43 @@ def test_the_rest_goes_to_flash_attention(
 
 
 def test_draft_tokens_share_their_prefix_too(backend, tmp_path):
-    assert backend(lengths_left_to_stock, tmp_path, SHARED, [3, 3, 2, 3], 2) == [0, 20, 0, 0]
+    left = backend(lengths_left_to_stock, tmp_path, SHARED, [3, 3, 2, 3], {"drafts": 2})
+    assert left == [1, 20, 0, 0]
 
 
-def test_enough_decodes_share_their_prefix_beside_a_prefill(backend, tmp_path):
-    left = backend(lengths_left_to_stock, tmp_path, SHARED, [1, 1, 1, 4], None, 1000)
-    assert left == [0, 20, 0, 532]
+def test_a_drafter_keeps_its_fused_graph(backend, tmp_path):
+    backend(drafters_step, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("queries", "graphs", "drafts"),
+    [
+        ([1, 1, 1, 4], "FULL_AND_PIECEWISE", None),
+        ([1] * 4, "NONE", None),
+        ([5] * 4, "FULL_AND_PIECEWISE", 4),
+    ],
+    ids=["beside a prefill", "with no graphs", "larger than any graph"],
+)
+def test_eager_steps_launch_only_while_enough_is_shared(backend, tmp_path, queries, graphs, drafts):
+    launched = backend(eager_steps, tmp_path, queries, graphs, drafts)
+    assert launched == [False, False, False, True, True, False]  # a step late
+
+
+def test_a_step_that_a_graph_may_replay_always_launches(backend, tmp_path):
+    assert all(backend(eager_steps, tmp_path, [1, 1, 1, 4], "FULL", None))
+
+
+@pytest.mark.parametrize(
+    ("kv_dtype", "left"), [("float16", [1, 20, 0, 0]), ("bfloat16", [531, 20, 533, 532])]
+)
+def test_naming_the_models_own_dtype_keeps_the_kernels(backend, tmp_path, kv_dtype, left):
+    assert backend(lengths_left_to_stock, tmp_path, SHARED, None, {"kv_dtype": kv_dtype}) == left
+
+
+def test_the_proof_covers_fp8_and_each_of_its_scales(backend, tmp_path):
+    sound, *broken = backend(fp8_proof, tmp_path)
+    assert sound == []
+    assert all("differs from stock" in fault for (fault,) in broken)
 
 
 def test_a_chunk_that_keeps_too_much_is_dense(backend, tmp_path):
@@ -292,7 +257,7 @@ def test_the_proof_passes_these_kernels_and_catches_wrong_ones(backend, tmp_path
 
 
 def test_no_graph_replays_a_sparse_prefill(backend, tmp_path):
-    assert backend(graph_support, tmp_path) == ["ALWAYS", "UNIFORM_BATCH"]
+    assert backend(graph_support, tmp_path) == ["ALWAYS", "UNIFORM_BATCH", "ALWAYS"]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 import pytest
+from vllm.config import KVTransferConfig
 
 from farspan.engine import verdicts
 from farspan.engine.frontend.attention.generation import fault_between
@@ -17,6 +18,8 @@ def flags(**changed):
     one_machine = {"headless": False, "nnodes": 1, "data_parallel_rank": None}
     one_machine |= dict.fromkeys(["distributed_executor_backend", "data_parallel_backend"])
     one_machine |= {"data_parallel_size_local": None}
+    one_machine |= {"kv_offloading_size": None, "kv_transfer_config": None}
+    one_machine |= {"kv_offloading_backend": "native"}
     return Namespace(**dict.fromkeys(verdicts._FLAGS, 1) | one_machine | changed)
 
 
@@ -42,6 +45,19 @@ def test_a_verdict_is_of_one_gpu_model_and_set_of_versions(consult, monkeypatch)
     assert len({first, consult().verdict, *(other.verdict for other in others)}) == 6
 
 
+def test_a_verdict_is_of_one_kv_layout(consult):
+    def file(**changed):
+        return consult(args=flags(**changed)).verdict
+
+    def connector(name):
+        return file(kv_transfer_config=KVTransferConfig(kv_connector=name, kv_role="kv_both"))
+
+    assert file(kv_offloading_size=8) == file(kv_offloading_size=9)
+    assert connector("NixlConnector") == connector("NixlConnector")  # with another engine id
+    others = connector("NixlConnector"), connector("LMCacheConnectorV1")
+    assert len({file(), file(kv_offloading_size=8), *others}) == 4
+
+
 def test_a_failure_is_remembered_until_the_proof_is_asked_for_again(consult, capsys):
     Verdict("exact", "it differs").write(consult().verdict)
     assert (consult().kernels, consult().fallback) == ("stock", "it differs")
@@ -51,7 +67,10 @@ def test_a_failure_is_remembered_until_the_proof_is_asked_for_again(consult, cap
     assert consult(proof="always").kernels == consult().kernels == "exact"
 
 
-@pytest.mark.parametrize("content", [b"", b"[]", b'{"path": "exact", "new": 1}', b"\xff"])
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"[]", b'{"path": "exact", "new": 1}', b"\xff", b'{"path": "exact", "timings": [{}]}'],
+)
 def test_a_damaged_verdict_proves_nothing(tmp_path, content):
     (file := tmp_path / "verdict.json").write_bytes(content)
     assert Verdict.read(file) is None

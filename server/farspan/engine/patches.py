@@ -355,6 +355,7 @@ _CPU = (
 
 _FLASH = "vllm.v1.attention.backends.flash_attn"
 _OWN_KERNELS = "FlashAttention reads each shared prefix once, and has sparse prefill"
+_CAPTURE_HOOK = "vLLM calls a plugin between making the KV cache and capturing its graphs"
 _CUDA = (
     Patch(
         f"{_FLASH}:FlashAttentionBackend",
@@ -382,6 +383,33 @@ _CUDA = (
         ),
         "our kernels write their rows after FlashAttention has run",
         _OWN_KERNELS,
+    ),
+    Patch(
+        f"{_FLASH}:FlashAttentionImpl",
+        ("forward uses _q_scale", "forward uses _k_scale", "forward uses _v_scale"),
+        "our decode reads an fp8 query and cache with the scales that FlashAttention uses",
+        _OWN_KERNELS,
+    ),
+    Patch(
+        "vllm.v1.worker.gpu.spec_decode.speculator:DraftModelSpeculator",
+        ("load_model uses is_draft_layer",),
+        "a drafter's own steps stay stock, so that they keep their fused graph",
+        _OWN_KERNELS,
+    ),
+    Patch(
+        "vllm.v1.worker.worker_base:WorkerWrapperBase",
+        ("__getattr__(attr)", "worker"),
+        "the wrapper gets a `compile_or_warm_up_model`, which times our decode first",
+        _CAPTURE_HOOK,
+    ),
+    Patch(
+        "vllm.v1.worker.gpu_worker:Worker",
+        (
+            "compile_or_warm_up_model()",
+            "only _compile_or_warm_up_model use capture_model",
+        ),
+        "graphs are captured after the timing, so they hold the launch that it chose",
+        _CAPTURE_HOOK,
     ),
 )
 

@@ -36,3 +36,7 @@ def extend_engine() -> None:
     lifetime.die_with_parent()
     extension.extend(settings)
     questions.extend()
+    if settings.device == "cuda" and settings.kernels in ("exact", "sparse"):
+        from farspan.engine.worker.cuda import tuning
+
+        tuning.extend(settings.verdict)

@@ -1,4 +1,4 @@
-"""What a proof found, kept in a file for each GPU, model and set of versions."""
+"""What a proof and a timing found, kept in a file for each GPU, model and set of versions."""
 
 import hashlib
 import json
@@ -10,6 +10,9 @@ from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
+from typing import Literal
+
+from pydantic import TypeAdapter, with_config
 
 from farspan.errors import FarspanError
 from farspan.settings import Settings
@@ -30,21 +33,40 @@ class ProofFailed(FarspanError):
 
 
 @dataclass(frozen=True)
+class Timing:
+    """Shared-prefix decode against stock attention, in one worker, for one shape of layer."""
+
+    worker: str
+    shape: str
+    outcome: Literal["won", "lost", "noisy", "failed"]
+    launch: tuple[int, int, int] | None = None
+    """The best keys to a tile, warps and stages."""
+    floors: tuple[tuple[int, int], ...] = ()
+    """Each (requests, shared tokens) from which it wins."""
+    speedups: tuple[tuple[int, int, float], ...] = ()
+    """Each (requests, shared tokens, speedup) that was timed with that launch."""
+    fault: str | None = None
+
+
+@with_config(extra="forbid")
+@dataclass(frozen=True)
 class Verdict:
     path: str
     fault: str | None = None
+    timings: tuple[Timing, ...] = ()
 
     @staticmethod
     def read(file: Path) -> "Verdict | None":
         """A file that cannot be read proves nothing."""
         try:
-            return Verdict(**json.loads(file.read_bytes()))
-        except (OSError, ValueError, TypeError):
+            return TypeAdapter(Verdict).validate_json(file.read_bytes())
+        except (OSError, ValueError):
             return None
 
     def write(self, file: Path) -> None:
         draft = file.with_suffix(f".{os.getpid()}")
-        draft.write_text(json.dumps(asdict(self)), "utf-8")
+        fields = {name: value for name, value in asdict(self).items() if value != ()}
+        draft.write_text(json.dumps(fields), "utf-8")
         draft.replace(file)
 
 
@@ -58,6 +80,9 @@ def verdict_file(settings: Settings, gpus: Sequence[str], args: Namespace) -> Pa
         [version(name) for name in _PACKAGES],
         [source.read_bytes() for source in kernels],
         [getattr(args, name) for name in _FLAGS],
+        # A connector may change the KV cache's layout. Its engine id is new at each start.
+        bool(args.kv_offloading_size) and args.kv_offloading_backend,
+        args.kv_transfer_config and vars(args.kv_transfer_config) | {"engine_id": None},
         os.environ.get("VLLM_KV_CACHE_LAYOUT"),
         os.environ.get("CUDA_VISIBLE_DEVICES") if len(set(gpus)) > 1 else None,
     )

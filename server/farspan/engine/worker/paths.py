@@ -1,6 +1,8 @@
 """Which of farspan's attention paths a worker runs, and how much each has done."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, ClassVar
@@ -10,11 +12,15 @@ from torch import Tensor
 from vllm.config import VllmConfig
 from vllm.v1.attention.backend import CommonAttentionMetadata
 
+from farspan.engine.verdicts import Timing
 from farspan.settings import process_settings
 from farspan_kernels.sparse_prefill.chunks import MAX_DENSITY, Chunk, long_chunks
 
 tally: Counter[str] = Counter()
 """The `kept` and `dropped` blocks of sparse prefill, until they are drained."""
+
+timings: dict[str, Timing] = {}
+"""This worker's, by the shape of the layers. Empty where there is no timing."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,8 @@ class PathBuilder:
     """A builder of metadata that can build for any paths, so that they can be compared."""
 
     active: ClassVar[WeakSet["PathBuilder"]] = WeakSet()
+    trials: ClassVar[int] = 0
+    """The proofs and timings under way. They share every prefix, whether or not that pays."""
     paths = Paths()
     max_queries = 1
     """The most that a decoding request has, with its drafts."""
@@ -65,6 +73,23 @@ class PathBuilder:
     def count_shared(self) -> int:
         """The requests that shared a prefix, summed over all steps. It may wait for the device."""
         raise NotImplementedError
+
+
+def begin_trial() -> None:
+    PathBuilder.trials += 1
+
+
+def end_trial() -> None:
+    PathBuilder.trials -= 1
+
+
+@contextmanager
+def on_trial() -> Iterator[None]:
+    begin_trial()
+    try:
+        yield
+    finally:
+        end_trial()
 
 
 def attend_sparsely(

@@ -1,5 +1,6 @@
 """What the API server may ask a worker, through the engine core."""
 
+from dataclasses import asdict
 from typing import Any
 
 from vllm.v1.worker.worker_base import WorkerBase
@@ -12,6 +13,9 @@ _ANSWERS = {
     "drain_blocks": paths.drain,
     "count_shared": paths.count_shared,
     "compare_kernels": compare_kernels,
+    "begin_trial": paths.begin_trial,
+    "end_trial": paths.end_trial,
+    "timings": lambda: [asdict(timing) for timing in paths.timings.values()],
 }
 
 
@@ -20,5 +24,11 @@ def extend() -> None:
     WorkerBase.farspan_answer = _answer  # type: ignore[attr-defined]
 
 
-def _answer(_worker: WorkerBase, question: str) -> Any:
-    return _ANSWERS[question]()
+def _answer(worker: WorkerBase, question: str) -> Any:
+    return _backends(worker) if question == "backends" else _ANSWERS[question]()
+
+
+def _backends(worker: WorkerBase) -> list[str]:
+    layers = worker.vllm_config.compilation_config.static_forward_context.values()
+    attending = (layer for layer in layers if hasattr(layer, "attn_backend"))
+    return sorted({layer.attn_backend.get_name() for layer in attending})

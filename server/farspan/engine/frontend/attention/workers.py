@@ -4,6 +4,10 @@ import asyncio
 from collections import Counter
 from typing import Any
 
+from pydantic import TypeAdapter
+
+from farspan.engine.verdicts import Timing
+
 
 class Workers:
     def __init__(self, engine: Any) -> None:
@@ -12,6 +16,21 @@ class Workers:
     async def running(self) -> set[str]:
         """`exact`, `sparse`, both or neither: vLLM may have picked another backend."""
         return set().union(*await self._ask("running"))
+
+    async def backends(self) -> set[str]:
+        """The names of the attention backends that vLLM picked."""
+        return set().union(*await self._ask("backends"))
+
+    async def timings(self) -> tuple[Timing, ...]:
+        every = [timing for timings in await self._ask("timings") for timing in timings]
+        return TypeAdapter(tuple[Timing, ...]).validate_python(every)
+
+    async def begin_trial(self) -> None:
+        """Until `end_trial`, prefixes are shared even where the timing found that slower."""
+        await self._ask("begin_trial")
+
+    async def end_trial(self) -> None:
+        await self._ask("end_trial")
 
     async def drain_blocks(self) -> Counter[str]:
         return sum(map(Counter, await self._ask("drain_blocks")), Counter())

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from vllm import envs
 from vllm.config import CUDAGraphMode, VllmConfig, get_current_vllm_config_or_none
+from vllm.utils.torch_utils import PIN_MEMORY, kv_cache_dtype_str_to_dtype
 from vllm.v1.attention.backend import (
     AttentionCGSupport,
     AttentionType,
@@ -29,7 +30,7 @@ from vllm.v1.kv_cache_interface import AttentionSpec, KVCacheSpec
 from vllm.v1.worker.workspace import current_workspace_manager
 
 from farspan.engine.worker.paths import PathBuilder, Paths, attend_sparsely
-from farspan_kernels.launch import DTYPES, HEAD_SIZES
+from farspan_kernels.launch import DTYPES, FP8, HEAD_SIZES, Launch
 from farspan_kernels.shared_decode.work_list import (
     MAX_TILE_ROWS,
     MIN_SHARED_TOKENS,
@@ -38,8 +39,10 @@ from farspan_kernels.shared_decode.work_list import (
 )
 from farspan_kernels.sparse_prefill.chunks import BLOCK, Chunk
 
-MIN_MIXED_TOKENS = 1 << 17
-"""Beside a prefill no graph hides our launches, so the decodes must read this much to pay."""
+MIN_EAGER_TOKENS = 1 << 17
+"""Where no graph hides our launches, the requests that we take must hold this much to pay."""
+
+_FP8_NAMES = "fp8", "fp8_e4m3"
 
 
 class SharedPrefixBackend(FlashAttentionBackend):
@@ -58,6 +61,7 @@ class Step(FlashAttentionMetadata):
 
     rest: FlashAttentionMetadata
     work: WorkList | None
+    launch: Launch | None
     chunks: dict[int, tuple[slice, Chunk]]
     threshold: float
 
@@ -77,6 +81,11 @@ class Step(FlashAttentionMetadata):
 
 
 class SharedPrefixBuilder(FlashAttentionMetadataBuilder, PathBuilder):
+    launch: Launch | None = None
+    """Graphs keep the launch that they were captured with."""
+    floors: Tensor | None = None
+    """From which groups our decode is faster than stock, if that was timed."""
+
     def __init__(
         self,
         kv_cache_spec: AttentionSpec,
@@ -86,10 +95,13 @@ class SharedPrefixBuilder(FlashAttentionMetadataBuilder, PathBuilder):
     ) -> None:
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
         layers = (vllm_config.compilation_config.static_forward_context[n] for n in layer_names)
-        covered = (layer for layer in layers if getattr(layer.impl, "paths", Paths()) != Paths())
+        # A drafter's own builder stays stock, so that vLLM can fuse its steps into one graph.
+        targets = [layer for layer in layers if not layer.is_draft_layer]
+        covered = (layer for layer in targets if getattr(layer.impl, "paths", Paths()) != Paths())
         if (layer := next(covered, None)) is None:
             return
         self.activate(layer.impl.paths, layer)
+        self.layers = len(targets)
         if self.paths.share:
             self.max_queries = max_decode_query_len(vllm_config)
             graph_size = vllm_config.compilation_config.max_cudagraph_capture_size or 0
@@ -101,6 +113,8 @@ class SharedPrefixBuilder(FlashAttentionMetadataBuilder, PathBuilder):
                 max_queries=self.max_queries,
                 device=device,
             )
+            pinned = PIN_MEMORY and self.work.counts.is_cuda
+            self._tokens_taken = torch.zeros(1, dtype=torch.int32, pin_memory=pinned)
         # Each of these would reuse a step's work with other pages or lengths.
         self.supports_update_block_table = False
         self.supports_draft_decode_metadata_update = False
@@ -111,7 +125,9 @@ class SharedPrefixBuilder(FlashAttentionMetadataBuilder, PathBuilder):
     ) -> AttentionCGSupport:
         """The host decides how a sparse chunk is run, so no graph may replay a prefill."""
         stock = super().get_cudagraph_support(vllm_config, kv_cache_spec)
-        if stock is AttentionCGSupport.ALWAYS and _paths(vllm_config).threshold is not None:
+        is_fp8 = getattr(kv_cache_spec, "dtype", None) == torch.uint8
+        is_sparse = _paths(vllm_config).threshold is not None and not is_fp8
+        if stock is AttentionCGSupport.ALWAYS and is_sparse:
             return AttentionCGSupport.UNIFORM_BATCH
         return stock
 
@@ -127,38 +143,60 @@ class SharedPrefixBuilder(FlashAttentionMetadataBuilder, PathBuilder):
         self, paths: Paths, common: CommonAttentionMetadata, fast_build: bool = False
     ) -> FlashAttentionMetadata:
         paths = paths if common.causal is True else Paths()
-        work = self.work if paths.share and self._may_share(common) else None
+        work = self.work if paths.share and self._shares(common) else None
         chunks = paths.sparse_chunks(common)
         if not (work or chunks):
             return super().build(0, common, fast_build)
 
-        rows = common.num_reqs
-        if work:
-            from farspan_kernels.shared_decode.triton_planning import plan_step
-
-            table, starts = common.block_table_tensor[:rows], common.query_start_loc[: rows + 1]
-            plan_step(work, table, common.seq_lens[:rows], starts)
-        lengths = work.stock_lengths[:rows] if work else common.seq_lens.clone()
+        lengths = work.stock_lengths[: common.num_reqs] if work else common.seq_lens.clone()
         for row in chunks:
             lengths[row].zero_()
+        # FA3's scheduler divides by the batch's keys, so leave it one. We overwrite that result.
+        lengths[:1].clamp_(min=1)
         rest = super().build(0, common.replace(seq_lens=lengths), fast_build)
         whole = vars(replace(rest, seq_lens=common.seq_lens, scheduler_metadata=None))
-        return Step(**whole, rest=rest, work=work, chunks=chunks, threshold=paths.threshold or 0)
+        threshold = paths.threshold or 0
+        return Step(
+            **whole, rest=rest, work=work, launch=self.launch, chunks=chunks, threshold=threshold
+        )
 
     def count_shared(self) -> int:
         return int(self.work.taken)
 
-    def _may_share(self, common: CommonAttentionMetadata) -> bool:
-        """For a step that a graph may replay, this depends only on the graph's own sizes."""
+    def _shares(self, common: CommonAttentionMetadata) -> bool:
+        """Whether the layers are to launch our decode. If so, the step has been planned."""
         if not 1 < common.num_reqs <= self.work.max_requests:
             return False
-        mode, lengths = self.compilation_config.cudagraph_mode, common.seq_lens_cpu_upper_bound
-        replayed = common.max_query_len <= self.max_queries or mode == CUDAGraphMode.FULL
-        if replayed or lengths is None:
+        lengths = common.seq_lens_cpu_upper_bound
+        if self.trials or self._may_be_replayed(common) or lengths is None:
+            self._plan(common)
             return True
         queries = common.query_start_loc_cpu.diff()
         decodes = lengths[: len(queries)][queries <= self.max_queries]
-        return len(decodes) > 1 and int(decodes.sum()) >= MIN_MIXED_TOKENS
+        if len(decodes) < 2 or int(decodes.sum()) < MIN_EAGER_TOKENS:
+            return False
+        # Only the GPU knows what is shared. Rather than wait, go by the last count that arrived.
+        pays = int(self._tokens_taken) >= MIN_EAGER_TOKENS
+        self._plan(common)
+        self._tokens_taken.copy_(self.work.counts[2:3], non_blocking=True)
+        return pays
+
+    def _may_be_replayed(self, common: CommonAttentionMetadata) -> bool:
+        """This depends only on a graph's own sizes, so that its capture and its replays agree."""
+        mode = self.compilation_config.cudagraph_mode
+        graph_size = self.compilation_config.max_cudagraph_capture_size or 0
+        return (
+            mode.has_full_cudagraphs()
+            and common.num_actual_tokens <= graph_size
+            and (common.max_query_len <= self.max_queries or mode == CUDAGraphMode.FULL)
+        )
+
+    def _plan(self, common: CommonAttentionMetadata) -> None:
+        from farspan_kernels.shared_decode.triton_planning import plan_step
+
+        rows, floors = common.num_reqs, None if self.trials else self.floors
+        table, starts = common.block_table_tensor[:rows], common.query_start_loc[: rows + 1]
+        plan_step(self.work, table, common.seq_lens[:rows], starts, floors)
 
 
 class SharedPrefixAttention(FlashAttentionImpl):
@@ -169,6 +207,10 @@ class SharedPrefixAttention(FlashAttentionImpl):
         if config is None or not self._is_plain():
             return
         self.paths = _paths(config)
+        if self.kv_cache_dtype in _FP8_NAMES:
+            self.paths = replace(self.paths, threshold=None)
+        elif self.paths != Paths() and not _is_models_dtype(self.kv_cache_dtype, config):
+            self.paths = Paths()
         if max_decode_query_len(config) * self.num_queries_per_kv > MAX_TILE_ROWS:
             self.paths = replace(self.paths, share=False)
         if self.paths.threshold is not None:
@@ -198,11 +240,19 @@ class SharedPrefixAttention(FlashAttentionImpl):
         from farspan_kernels.sparse_prefill import triton_attention as sparse
 
         stock(layer, query, key, value, kv_cache, step.rest, output, *scales)
-        keys, values = cache = kv_cache.chunk(2, dim=-1)
+        is_fp8 = self.kv_cache_dtype in _FP8_NAMES  # the layer has quantised the query too
+        keys, values = cache = (kv_cache.view(FP8) if is_fp8 else kv_cache).chunk(2, dim=-1)
         if step.work:
-            scratch = self._workspace()
             decode_attention(
-                query, keys, values, step.work, self.scale, output=output, workspace=scratch
+                query,
+                keys,
+                values,
+                step.work,
+                self.scale,
+                output=output,
+                workspace=self._workspace(),
+                launch=step.launch,
+                descales=(layer._q_scale, layer._k_scale, layer._v_scale) if is_fp8 else None,
             )
         for row, (tokens, chunk) in step.chunks.items():
             own, result = query[tokens], output[tokens]
@@ -214,7 +264,6 @@ class SharedPrefixAttention(FlashAttentionImpl):
         return (
             self.attn_type == AttentionType.DECODER
             and self.head_size in HEAD_SIZES
-            and self.kv_cache_dtype == "auto"
             and self.sliding_window == (-1, -1)
             and self.alibi_slopes is None
             and self.sinks is None
@@ -233,6 +282,10 @@ class SharedPrefixAttention(FlashAttentionImpl):
     def _workspace(self) -> Tensor:
         size = workspace_size(self.num_heads, self.head_size)
         return current_workspace_manager().get_simultaneous(((size,), torch.float32))[0]
+
+
+def _is_models_dtype(name: str, config: VllmConfig) -> bool:
+    return bool(kv_cache_dtype_str_to_dtype(name, config.model_config) == config.model_config.dtype)
 
 
 def _paths(config: VllmConfig) -> Paths:
