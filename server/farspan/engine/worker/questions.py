@@ -1,5 +1,6 @@
 """What the API server may ask a worker, through the engine core."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -8,7 +9,7 @@ from vllm.v1.worker.worker_base import WorkerBase
 from farspan.engine.worker import paths
 from farspan.engine.worker.proof import compare_kernels
 
-_ANSWERS = {
+_ANSWERS: dict[str, Callable[[], Any]] = {
     "running": paths.running,
     "drain_blocks": paths.drain,
     "count_shared": paths.count_shared,

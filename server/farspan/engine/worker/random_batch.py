@@ -37,7 +37,9 @@ class RandomBatch:
         self.output = torch.full_like(self.query, torch.nan)
         if is_fp8:
             keys, values = self.cache.chunk(2, dim=-1)
-            _divide(self.query.unflatten(1, (real.shape[1], -1)), layer._q_scale)
+            _divide(
+                self.query.view(sum(queries), real.shape[1], -1, impl.head_size), layer._q_scale
+            )
             _divide(keys, layer._k_scale)
             _divide(values, layer._v_scale)
             self.query, self.cache = self.query.to(FP8), self.cache.to(FP8).view(real.dtype)

@@ -11,8 +11,8 @@ def publish(timings: Sequence[Timing], metrics: Metrics) -> None:
     for timing in timings:
         where = timing.worker, timing.shape
         metrics.attention_timing(*where, timing.outcome, _launch(timing))
-        for speedup in timing.speedups:
-            metrics.attention_speedup(*where, *speedup)
+        for requests, tokens, speedup in timing.speedups:
+            metrics.attention_speedup(*where, requests, tokens, speedup)
         for floor in timing.floors:
             metrics.attention_floor(*where, *floor)
 
