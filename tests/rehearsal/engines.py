@@ -28,7 +28,7 @@ _KERNELS = {
 }
 _FLAGS = (
     *("--compilation-config", json.dumps(_GRAPHS), "--kernel-config", json.dumps(_KERNELS)),
-    *("--kv-cache-memory-bytes", str(12 << 20), "--kv-offloading-size", "0"),
+    *("--kv-cache-memory-bytes", str(12 << 20)),
     *("--max-num-seqs", "4", "--max-num-batched-tokens", "2048", "--memory", "verbatim"),
     *("--worker-extension-cls", "rehearsal.probe.Probe"),
 )

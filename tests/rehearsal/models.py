@@ -3,6 +3,8 @@
 The vocabulary is small too, as vLLM's sampler is Triton and runs in the interpreter.
 """
 
+import copy
+
 import torch
 from safetensors.torch import save_file
 from tokenizers import ByteLevelBPETokenizer
@@ -80,11 +82,13 @@ def _saved(folder, config):
                 gain = _GAINS.get(name.rpartition(".")[2], 1)
                 module.weight.normal_(std=gain * module.in_features**-0.5)
         model.get_input_embeddings().weight.normal_().sign_()  # a norm leaves these as they are
-    model.half().save_pretrained(folder)
+    for weight in model.parameters():
+        weight.copy_(weight.half())
+    copy.deepcopy(model).half().save_pretrained(folder)
     bpe = ByteLevelBPETokenizer()
     bpe.train_from_iterator([english()], VOCABULARY, show_progress=False, special_tokens=["<end>"])
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=bpe._tokenizer, eos_token="<end>")
     tokenizer.chat_template = _TEMPLATE
     tokenizer.save_pretrained(folder)
     model.name_or_path = str(folder)
-    return model.float()
+    return model

@@ -5,9 +5,9 @@ from unittest.mock import patch
 from farspan_kernels.sparse_prefill import chunks
 
 
-def _stale_tensor(plan, work, table, lengths, starts):
+def _stale_tensor(plan, work, table, lengths, *rest):
     """The plan is right, but a graph goes on reading the lengths that it was captured with."""
-    plan(work, table, lengths.clone(), starts)
+    plan(work, table, lengths.clone(), *rest)
 
 
 def _wrong_page(attend, query, keys, values, work, *args, **kwargs):

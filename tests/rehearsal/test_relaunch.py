@@ -4,10 +4,12 @@ import pytest
 
 from rehearsal.engines import tokens
 
+NO_TIER = "--kv-offloading-size", "0"  # or the first relaunch would only drop the tier
+
 
 @pytest.fixture(scope="module")
 def engine(serve, dense):
-    with serve("H100", dense, REHEARSAL_FAULT="wrong page") as engine:
+    with serve("H100", dense, *NO_TIER, REHEARSAL_FAULT="wrong page") as engine:
         yield engine
 
 

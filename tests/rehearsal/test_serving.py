@@ -1,6 +1,7 @@
 """One H100, with the proof and an offload tier."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,15 +17,17 @@ REAL = Path(__file__).parents[3] / "shared/data/transcripts/openhands-moto-6387_
 
 @pytest.fixture(scope="module")
 def engine(serve, dense):
-    with serve(
-        "H100", dense, "--max-model-len", str(WINDOW), "--kv-offloading-size", "0.03"
-    ) as engine:
+    with serve("H100", dense, "--max-model-len", str(WINDOW)) as engine:
         yield engine
 
 
 def test_the_start_up_proof_passes(engine):
     assert 'farspan_attention_path{path="exact",proof="passed"} 1' in engine.metrics()
     assert "Using FlashAttention version 3" in engine.server.log.read_text()
+
+
+def test_the_timing_picks_the_fastest_launch(engine):
+    assert re.search(r'farspan_attention_timing{launch="128,\S*outcome="won"', engine.metrics())
 
 
 def seeded():

@@ -9,7 +9,7 @@ from rehearsal.engines import tokens
 @pytest.fixture(scope="module")
 def engine(serve, dense):
     flags = "--tensor-parallel-size", "2", "--kernels", "sparse", "--sparse-threshold", "0"
-    with serve("L40S", dense, *flags) as engine:
+    with serve("L40S", dense, *flags, REHEARSAL_WINS_FROM="4") as engine:
         yield engine
 
 
@@ -19,13 +19,21 @@ def test_both_paths_pass_the_proof(engine):
 
 def test_each_worker_shares_a_prefix_on_its_own_heads(engine):
     with engine.counting() as work:
-        answers = engine.branch(tokens(600, "parallel"), [12, 16, 20])
+        answers = engine.branch(tokens(600, "parallel"), [12, 12, 14, 16])
     assert engine.wrong_tokens(answers) == 0
     assert len(work) == 2
     for worker in work:
         assert (
             worker["shared"] and worker["replayed attend_items"] and worker["replayed all_reduce"]
         )
+
+
+def test_a_group_too_small_to_have_won_the_timing_is_left_to_stock(engine):
+    with engine.counting() as work:
+        answers = engine.branch(tokens(600, "parallel"), [12, 12])
+    assert engine.wrong_tokens(answers) == 0
+    for worker in work:
+        assert worker["replayed attend_items"] and not worker["shared"]
 
 
 @pytest.mark.parametrize("kernel", ["dense", "sparse"])

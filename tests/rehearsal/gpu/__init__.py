@@ -13,8 +13,9 @@ def install():
 
     device.install()
 
-    from rehearsal.gpu import graphs, operators, worker
+    from rehearsal.gpu import graphs, operators, timing, worker
 
     graphs.install()
     operators.install()
+    timing.install()
     worker.install()

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import torch
 import triton.language as tl
 from pydantic.dataclasses import rebuild_dataclass
@@ -25,6 +26,7 @@ def _interpret_triton():
     backends["nvidia"].driver.is_active = returning(True)  # or vLLM turns Triton off
     autotuner.Autotuner.prune_configs = lambda self, _: self.configs[:1]
     autotuner.Autotuner._bench = returning([0.0])
+    np.nanargmax = np.argmax  # a warm-up may sample from NaNs, at which a GPU does not raise
 
     # The rest is for speed. The interpreter would check each sum of integers for overflow, and
     # would patch the whole language again at each call of one Triton function from another.
@@ -78,7 +80,7 @@ def _fill_in_torch():
     stream = torch.cuda.Stream()
     torch.cuda.current_stream = torch.accelerator.current_stream = returning(stream)
     torch.accelerator.memory_stats = returning({})
-    for name in ("current_device_index", "reset_peak_memory_stats"):
+    for name in ("current_device_index", "set_device_index", "reset_peak_memory_stats"):
         setattr(torch.accelerator, name, returning(0))
     for name in ("memory_allocated", "memory_reserved", "max_memory_allocated"):
         setattr(torch.accelerator, name, returning(0))

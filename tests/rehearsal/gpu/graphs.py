@@ -19,6 +19,7 @@ counts = Counter()
 
 _SYNCS = {"item", "tolist", "numpy", "cpu", "__bool__", "__int__", "__float__", "__index__"}
 _DYNAMIC = {torch.Tag.data_dependent_output}
+_CPU = torch.DispatchKeySet(torch.DispatchKey.CPU)
 _capture = None
 
 
@@ -82,6 +83,9 @@ class _HostReads(TorchFunctionMode):
 
 class _Operators(TorchDispatchMode):
     def __torch_dispatch__(self, operator, _types, args=(), kwargs=None):
+        if operator.namespace == "vllm":  # it is Python, around other launches
+            with self:
+                return operator.redispatch(_CPU, *args, **kwargs or {})
         run, name = partial(operator, *args, **kwargs or {}), operator.overloadpacket.__name__
         if name in ("nonzero", "masked_select") or _DYNAMIC & set(operator.tags):
             _sync(name)

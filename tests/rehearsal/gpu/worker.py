@@ -2,11 +2,11 @@
 
 from contextlib import nullcontext
 from functools import partial
-from unittest.mock import patch
 
 import torch
 from vllm.distributed.device_communicators.base_device_communicator import DeviceCommunicatorBase
 from vllm.distributed.parallel_state import GroupCoordinator
+from vllm.model_executor.layers.mamba.mamba_mixer2 import MambaMixer2
 from vllm.model_executor.models import registry
 from vllm.utils.mem_utils import MemorySnapshot
 from vllm.v1.kv_offload.cpu.platforms.cuda import CudaRuntime
@@ -21,8 +21,7 @@ from rehearsal.gpu.graphs import launch
 def install():
     Worker.init_device = _init_device
     Worker._scoped_allocator_max_split = returning(nullcontext())
-    Worker.initialize_from_config = _as_if_on_cuda(Worker.initialize_from_config)
-    gpu_worker.kernel_warmup = returning(None)
+    gpu_worker.kernel_warmup = MambaMixer2._warmup_ssd_kernels = returning(None)
     topk_topp_sampler.HAS_TRITON = False
     registry._run_in_subprocess = lambda inspect: inspect()  # that one would have no stand-ins
     GroupCoordinator.graph_capture = lambda _, context=None: nullcontext(context)
@@ -37,16 +36,6 @@ def _init_device(self):
     self.init_snapshot = MemorySnapshot(device=self.device, auto_measure=False)
     self.requested_memory = self.cache_config.kv_cache_memory_bytes
     self._init_workspace_and_model_runner()
-
-
-def _as_if_on_cuda(method):
-    """The offload tier asserts that the KV pool is on a GPU."""
-
-    def wrapped(*args, **kwargs):
-        with patch.object(torch.Tensor, "is_cuda", True):
-            return method(*args, **kwargs)
-
-    return wrapped
 
 
 class Communicator(DeviceCommunicatorBase):
