@@ -23,6 +23,8 @@ gpu.install()
 os.register_at_fork(after_in_child=_forget_plugins)
 if fault := os.environ.get("REHEARSAL_FAULT"):
     probe.plant(fault)
+else:  # a relaunch would hide what failed
+    os.execve = lambda *_: sys.exit("rehearsal: no fault was planted, so no relaunch is allowed")
 
 if __name__ == "__main__":
     sys.exit(main())

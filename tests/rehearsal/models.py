@@ -68,7 +68,7 @@ def draft(folder, target):
     del weights["layers.0.input_layernorm.weight"]
     weights["layers.1.mlp.down_proj.weight"] *= 0.5
     weights["fc.weight"] = torch.eye(WIDTH, 2 * WIDTH)
-    target.config.save_pretrained(folder)
+    AutoConfig.from_pretrained(target.name_or_path).save_pretrained(folder)
     save_file(weights, folder / "model.safetensors")
     return folder
 

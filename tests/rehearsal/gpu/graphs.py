@@ -20,6 +20,7 @@ counts = Counter()
 _SYNCS = {"item", "tolist", "numpy", "cpu", "__bool__", "__int__", "__float__", "__index__"}
 _DYNAMIC = {torch.Tag.data_dependent_output}
 _CPU = torch.DispatchKeySet(torch.DispatchKey.CPU)
+_interpret = InterpretedFunction.run
 _capture = None
 
 
@@ -27,10 +28,7 @@ def install():
     torch.cuda.CUDAGraph, torch.cuda.graph = Graph, capturing
     torch.cuda.is_current_stream_capturing = lambda: _capture is not None
     torch.cuda.synchronize = torch.accelerator.synchronize = lambda *_: _sync("synchronize")
-    interpret = InterpretedFunction.run
-    InterpretedFunction.run = lambda self, *args, **kwargs: launch(
-        self.__name__, partial(interpret, self, *args, **kwargs)
-    )
+    InterpretedFunction.run = _launch_triton
 
 
 class Graph:
@@ -57,6 +55,12 @@ def launch(name, run):
         _capture.launches.append((name, run))
     with _recording_to(None):
         return run()
+
+
+def _launch_triton(kernel, *args, grid, **kwargs):
+    if callable(grid):  # the host works it out, so a graph freezes it
+        grid = grid(dict(zip(kernel.arg_names, args, strict=False)) | kwargs)
+    return launch(kernel.__name__, partial(_interpret, kernel, *args, grid=grid, **kwargs))
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""vLLM's compiled operators in plain torch: FlashAttention, the cache write and the block copy."""
+"""vLLM's compiled operators in plain torch."""
 
 import ctypes
 from functools import partial
@@ -16,6 +16,7 @@ def install():
     flash_attn.reshape_and_cache_flash = _kernel(write_cache)
     flash_attn.get_scheduler_metadata = schedule
     _custom_ops.swap_blocks_batch = _kernel(copy_blocks)
+    _custom_ops.vocab_parallel_embedding = embed_shard
 
 
 def _kernel(function):
@@ -54,3 +55,9 @@ def write_cache(key, value, keys, values, slots, *_):
 def copy_blocks(sources, targets, sizes, **_):
     for copy in zip(targets.tolist(), sources.tolist(), sizes.tolist(), strict=True):
         ctypes.memmove(*copy)
+
+
+def embed_shard(tokens, weight, first, stop, *_):
+    """Zeros for the tokens of another worker's part of the vocabulary."""
+    is_own = (first <= tokens) & (tokens < stop)
+    return weight[(tokens - first) * is_own] * is_own[:, None]
