@@ -4,7 +4,6 @@ from math import ceil
 from types import SimpleNamespace
 
 import pytest
-import torch
 
 from engine.bare_scheduler import BLOCK, Engine, fresh
 from farspan.engine.core.extension import after_scheduler
@@ -117,13 +116,17 @@ def test_latent_attention_keeps_vllms_chunks(monkeypatch):
     ("cards", "chunk"), [([132, 132], 1056), ([132, 114], 8192), ([132, None], 8192)]
 )
 def test_the_workers_name_the_card(monkeypatch, cards, chunk):
-    known = {n: SimpleNamespace(multi_processor_count=n, major=9) for n in (114, 132)}
-    monkeypatch.setattr(torch.cuda, "get_device_properties", known.__getitem__)
+    platform = SimpleNamespace(
+        num_compute_units={114: 114, 132: 132}.__getitem__,
+        get_device_capability=lambda index: SimpleNamespace(major=9),
+    )
+    monkeypatch.setattr("farspan.engine.core.scheduling.card.current_platform", platform)
+    workers = [SimpleNamespace(device=SimpleNamespace(index=card)) for card in cards]
     engine = on_gpu("Qwen3-4B", 1, "H100", told=False)
     core = SimpleNamespace(
         scheduler=engine.scheduler,
         vllm_config=engine.scheduler.vllm_config,
-        collective_rpc=lambda ask: [ask(SimpleNamespace(device=card)) for card in cards],
+        collective_rpc=lambda ask: list(map(ask, workers)),
     )
     after_scheduler(core)
     assert prefill(engine)[-2] == chunk

@@ -41,7 +41,7 @@ def size_tier(args: Namespace, settings: Settings) -> tuple[bool, str]:
     except NoTier as why:
         return False, f"No offload tier: {why}. See --kv-offloading-size."
     return True, (
-        f"{args.kv_offloading_size:.1f} GiB of host memory will hold prefixes that leave the GPU. "
+        f"{args.kv_offloading_size:.4g} GiB of host memory will hold prefixes that leave the GPU. "
         "--kv-offloading-size 0 turns that off."
     )
 

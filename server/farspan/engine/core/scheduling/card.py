@@ -3,6 +3,7 @@
 from typing import Any
 
 from vllm.logger import init_logger
+from vllm.platforms import current_platform
 
 from farspan.engine.core.scheduling.waves import Card
 
@@ -16,11 +17,10 @@ def ask_for_card(core: Any) -> Card | None:
 
 
 def _read_card(worker: Any) -> Card | None:
-    import torch
-
     try:
-        properties = torch.cuda.get_device_properties(worker.device)
-        return Card(properties.multi_processor_count, properties.major)
+        index = worker.device.index or 0
+        capability: Any = current_platform.get_device_capability(index)
+        return Card(current_platform.num_compute_units(index), capability.major)
     except Exception as error:  # a worker of the user's own must still start
         logger.warning("Prefill chunks keep vLLM's size, as the GPU cannot be read: %s", error)
         return None
