@@ -1,5 +1,6 @@
 """The `farspan` command on stand-ins for a GPU."""
 
+import gc
 import os
 import sys
 
@@ -19,7 +20,10 @@ def _forget_plugins():
     AttentionBackendEnum.FLASH_ATTN.clear_override()
 
 
+gc.disable()  # imports leave millions of lasting objects
 gpu.install()
+gc.freeze()
+gc.enable()
 os.register_at_fork(after_in_child=_forget_plugins)
 if fault := os.environ.get("REHEARSAL_FAULT"):
     probe.plant(fault)

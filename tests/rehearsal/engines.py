@@ -14,6 +14,7 @@ import httpx
 import torch
 
 from farspan_bench.server import Server, serving
+from rehearsal.models import VOCABULARY
 from servers import client, series
 
 GREEDY = {"temperature": 0, "ignore_eos": True, "return_token_ids": True}
@@ -70,7 +71,7 @@ def started(model, flags, environment):
 
 
 def tokens(count, seed):
-    return random.Random(seed).choices(range(1, 2048), k=count)
+    return random.Random(seed).choices(range(1, VOCABULARY), k=count)
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,23 @@ class Engine:
         yield work
         after = self.ask_workers("count_work")
         work += [Counter(new) - Counter(old) for old, new in zip(before, after, strict=True)]
+
+    @contextmanager
+    def setting(self, constant, value):
+        """Changes a module's constant in each worker, for a while."""
+        (old,), *_ = self.ask_workers("set_constant", constant, value)
+        try:
+            yield
+        finally:
+            self.ask_workers("set_constant", constant, old)
+
+    @contextmanager
+    def captured_with(self, fault):
+        """Plants a fault and captures the graphs again. Yields the error, if that was refused."""
+        try:
+            yield self.ask_workers("capture_with", fault)[0]
+        finally:
+            assert not any(self.ask_workers("capture_with"))
 
     def complete(self, prompt, length):
         reply = self.post("/v1/completions", prompt=prompt, max_tokens=length, **GREEDY)

@@ -52,8 +52,9 @@ def hybrid(folder):
         num_experts_per_tok=0,
         shared_intermediate_size=WIDTH,
         mamba_expand=1,
-        mamba_n_heads=2,
+        mamba_n_heads=1,
         mamba_d_state=64,
+        mamba_d_conv=2,
     )
     return _saved(folder, config)
 
@@ -61,8 +62,7 @@ def hybrid(folder):
 def draft(folder, target):
     """An EAGLE head that is the target with some noise, so that most drafts are right, not all.
 
-    It reads the tokens' embeddings and ignores the target's hidden states. With wrong attention
-    in the head, hardly any draft would be accepted.
+    It reads the tokens' embeddings and ignores the target's hidden states.
     """
     weights = {n: w.clone() for n, w in target.model.state_dict().items() if n.startswith("layers")}
     del weights["layers.0.input_layernorm.weight"]

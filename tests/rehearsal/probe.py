@@ -1,8 +1,7 @@
 """What a test may ask of a worker or do to it, as a `--worker-extension-cls`."""
 
+from importlib import import_module
 from unittest.mock import patch
-
-from farspan_kernels.sparse_prefill import chunks
 
 
 def _stale_tensor(plan, work, table, lengths, *rest):
@@ -60,10 +59,12 @@ class Probe:
             return str(error)
         return None
 
-    def keep_chunks_sparse(self, always):
-        from farspan.engine.worker import paths
-
-        paths.MAX_DENSITY = 1 if always else chunks.MAX_DENSITY
+    def set_constant(self, name, value):
+        """Returns the value that it had."""
+        module, _, name = name.rpartition(".")
+        old = getattr(import_module(module), name)
+        setattr(import_module(module), name, value)
+        return [old]
 
     def has_fused_draft_graph(self):
         return self.model_runner.speculator.supports_decode_metadata_update

@@ -33,5 +33,4 @@ def test_drafts_on_a_shared_prefix_are_accepted_and_rejected_rightly(engine):
     assert engine.wrong_tokens(answers) == 0
     assert work[0]["shared"] and work[0]["replayed attend_items"]
     accepted, drafted = (engine.series(n) - old for n, old in zip(names, before, strict=True))
-    print(accepted, drafted)
     assert 0.4 < accepted / drafted < 1

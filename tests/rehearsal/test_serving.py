@@ -1,15 +1,16 @@
-"""One H100, with the proof and an offload tier."""
+"""One H100, with the proof, the timing and the default offload tier."""
 
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from conversations import conversation, requests_of
 from rehearsal.engines import GREEDY, Answer, tokens
-from servers import CHAT
+from servers import CHAT, soon
 
 WINDOW = 4096
 REAL = Path(__file__).parents[3] / "shared/data/transcripts/openhands-moto-6387_0.json"
@@ -53,7 +54,7 @@ def test_a_transcript_larger_than_the_window_is_answered(engine, transcript):
 
     chat(1)
     with engine.counting() as work, ThreadPoolExecutor() as pool:
-        answers = list(pool.map(chat, [12, 12]))
+        answers = list(pool.map(chat, [16, 16]))
     assert engine.wrong_tokens(answers) == 0
     assert work[0]["shared"] and work[0]["replayed attend_items"]
 
@@ -71,6 +72,19 @@ def test_graphs_follow_the_batch_as_requests_end_and_join(engine):
     assert sum(name.startswith("graph ") for name in work[0]) > 1  # of several sizes
 
 
+def test_decodes_share_a_prefix_outside_a_graph_beside_a_long_prefill(engine):
+    """The backend does so only for far more tokens than fit here, unless the limit is lifted."""
+    limit = engine.setting("farspan.engine.worker.cuda.attention.MIN_EAGER_TOKENS", 1)
+    generated = partial(engine.series, "vllm:generation_tokens_total")
+    with limit, engine.counting() as work, ThreadPoolExecutor() as pool:
+        before = generated()
+        pair = pool.submit(engine.branch, tokens(600, "beside"), [20, 20])
+        soon(lambda: generated() > before + 4)
+        answers = [engine.complete(tokens(4000, "long"), 4), *pair.result()]
+    assert engine.wrong_tokens(answers) == 0
+    assert work[0]["attend_items"]
+
+
 def test_a_prefix_comes_back_from_the_offload_tier_and_is_shared(engine):
     prefix = tokens(640, "offloaded")
     engine.complete(prefix, 1)
@@ -85,18 +99,14 @@ def test_a_prefix_comes_back_from_the_offload_tier_and_is_shared(engine):
     assert work[0]["copy_blocks"] and work[0]["shared"] and work[0]["replayed attend_items"]
 
 
-@pytest.fixture
-def capture_with(engine):
-    yield lambda fault: engine.ask_workers("capture_with", fault)[0]
-    assert engine.ask_workers("capture_with") == [None]
-
-
 @pytest.mark.parametrize("fault", [None, "stale tensor", "wrong page"])
-def test_a_planted_fault_changes_the_tokens(engine, capture_with, fault):
-    assert capture_with(fault) is None
-    wrong = engine.wrong_tokens(engine.branch(tokens(600, "planted"), [16, 16]))
+def test_a_planted_fault_changes_the_tokens(engine, fault):
+    with engine.captured_with(fault) as error:
+        assert error is None
+        wrong = engine.wrong_tokens(engine.branch(tokens(600, "planted"), [16, 16]))
     assert (wrong > 0) == (fault is not None)
 
 
-def test_a_planted_host_sync_stops_the_capture(capture_with):
-    assert "not permitted when stream is capturing" in capture_with("host sync")
+def test_a_planted_host_sync_stops_the_capture(engine):
+    with engine.captured_with("host sync") as error:
+        assert "not permitted when stream is capturing" in error

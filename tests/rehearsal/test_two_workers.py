@@ -2,7 +2,7 @@
 
 import pytest
 
-from farspan_kernels.sparse_prefill.chunks import DENSE_TOKENS, MIN_QUERIES
+from farspan_kernels.sparse_prefill.chunks import DENSE_TOKENS, MAX_DENSITY, MIN_QUERIES
 from rehearsal.engines import tokens
 
 
@@ -36,14 +36,14 @@ def test_a_group_too_small_to_have_won_the_timing_is_left_to_stock(engine):
         assert worker["replayed attend_items"] and not worker["shared"]
 
 
-@pytest.mark.parametrize("kernel", ["dense", "sparse"])
-def test_a_long_chunk_with_every_block_kept_gives_stocks_tokens(engine, kernel):
-    """The backend leaves so dense a chunk to FlashAttention, unless it is made not to."""
-    engine.ask_workers("keep_chunks_sparse", kernel == "sparse")
+@pytest.mark.parametrize("max_density", [MAX_DENSITY, 1])
+def test_a_long_chunk_with_every_block_kept_gives_stocks_tokens(engine, max_density):
+    """The backend leaves so dense a chunk to FlashAttention, unless the limit is lifted."""
     prefix = tokens(DENSE_TOKENS, "long")
     engine.complete(prefix, 1)
-    with engine.counting() as work:
-        answer = engine.complete(prefix + tokens(MIN_QUERIES + 9, kernel), 16)
+    limit = engine.setting("farspan.engine.worker.paths.MAX_DENSITY", max_density)
+    with limit, engine.counting() as work:
+        answer = engine.complete(prefix + tokens(MIN_QUERIES + 9, max_density), 16)
     assert engine.wrong_tokens([answer]) == 0
     for worker in work:
-        assert worker["select_blocks"] and bool(worker["attend_blocks"]) == (kernel == "sparse")
+        assert worker["select_blocks"] and bool(worker["attend_blocks"]) == (max_density == 1)
