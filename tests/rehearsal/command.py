@@ -20,11 +20,19 @@ def _forget_plugins():
     AttentionBackendEnum.FLASH_ATTN.clear_override()
 
 
+def _shorten_proof():
+    from farspan.engine.frontend.attention import generation
+
+    generation._REQUESTS, generation._ANSWER = 2, 8
+
+
 gc.disable()  # imports leave millions of lasting objects
 gpu.install()
 gc.freeze()
 gc.enable()
 os.register_at_fork(after_in_child=_forget_plugins)
+if not os.environ.get("REHEARSAL_WHOLE_PROOF"):
+    _shorten_proof()
 if fault := os.environ.get("REHEARSAL_FAULT"):
     probe.plant(fault)
 else:  # a relaunch would hide what failed

@@ -31,7 +31,7 @@ _FLAGS = (
     *("--compilation-config", json.dumps(_GRAPHS), "--kernel-config", json.dumps(_KERNELS)),
     *("--kv-cache-memory-bytes", str(12 << 20)),
     *("--max-num-seqs", "4", "--max-num-batched-tokens", "2048", "--memory", "verbatim"),
-    *("--worker-extension-cls", "rehearsal.probe.Probe"),
+    *("--worker-extension-cls", "rehearsal.probe.Probe", "--shutdown-timeout", "2"),
 )
 
 

@@ -9,7 +9,9 @@ NO_TIER = "--kv-offloading-size", "0"  # or the first relaunch would only drop t
 
 @pytest.fixture(scope="module")
 def engine(serve, dense):
-    with serve("H100", dense, *NO_TIER, REHEARSAL_FAULT="wrong page") as engine:
+    with serve(
+        "H100", dense, *NO_TIER, "--max-model-len", "1024", REHEARSAL_FAULT="wrong page"
+    ) as engine:
         yield engine
 
 

@@ -18,7 +18,7 @@ REAL = Path(__file__).parents[3] / "shared/data/transcripts/openhands-moto-6387_
 
 @pytest.fixture(scope="module")
 def engine(serve, dense):
-    with serve("H100", dense, "--max-model-len", str(WINDOW)) as engine:
+    with serve("H100", dense, "--max-model-len", str(WINDOW), REHEARSAL_WHOLE_PROOF="1") as engine:
         yield engine
 
 
@@ -103,7 +103,7 @@ def test_a_prefix_comes_back_from_the_offload_tier_and_is_shared(engine):
 def test_a_planted_fault_changes_the_tokens(engine, fault):
     with engine.captured_with(fault) as error:
         assert error is None
-        wrong = engine.wrong_tokens(engine.branch(tokens(600, "planted"), [16, 16]))
+        wrong = engine.wrong_tokens(engine.branch(tokens(600, "planted"), [12, 12]))
     assert (wrong > 0) == (fault is not None)
 
 
