@@ -264,6 +264,22 @@ _CORE = (
         "a tenant's share of the tier is a share of its size",
         "the tier reports its size",
     ),
+    Patch(
+        "vllm.distributed.kv_transfer.kv_connector.v1.offloading.scheduler"
+        ":OffloadingConnectorScheduler",
+        ("_offloading_enabled",),
+        "a tier that is still being pinned holds no lease",
+        "the tier reports whether it is ready",
+    ),
+    Patch(
+        "vllm.v1.engine.core:EngineCore",
+        (
+            "_initialize_effective_attention_block_size()",
+            "__init__ uses _initialize_effective_attention_block_size",
+        ),
+        "once the scheduler exists, the workers tell it their GPU, for chunks in whole waves",
+        "vLLM tells its scheduler how many multiprocessors a GPU has",
+    ),
 )
 
 _WORKER = (
