@@ -1,6 +1,7 @@
 """The CUDA backend and its proof, without a GPU."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -157,6 +158,13 @@ def graph_support(folder: Path) -> list[str]:
     return [r.builder.get_cudagraph_support(r.config, r.builder.kv_cache_spec).name for r in rigs]
 
 
+def named_backends(folder: Path) -> list[str]:
+    from vllm.v1.worker.worker_base import WorkerBase
+
+    worker = SimpleNamespace(vllm_config=make_rig(folder).config)
+    return WorkerBase.farspan_answer(worker, "backends")
+
+
 def registered_backend(device: str, kernels: str) -> str:
     from vllm.v1.attention.backends.registry import AttentionBackendEnum
 
@@ -254,6 +262,10 @@ def test_the_proof_passes_these_kernels_and_catches_wrong_ones(backend, tmp_path
         "shared-prefix decode",
         "sparse prefill",
     ]
+
+
+def test_a_worker_names_the_backends_that_vllm_chose(backend, tmp_path):
+    assert backend(named_backends, tmp_path) == ["FLASH_ATTN"]
 
 
 def test_no_graph_replays_a_sparse_prefill(backend, tmp_path):

@@ -31,5 +31,5 @@ def _answer(worker: WorkerBase, question: str) -> Any:
 
 def _backends(worker: WorkerBase) -> list[str]:
     layers = worker.vllm_config.compilation_config.static_forward_context.values()
-    attending = (layer for layer in layers if hasattr(layer, "attn_backend"))
-    return sorted({layer.attn_backend.get_name() for layer in attending})
+    backends: list[Any] = [getattr(layer, "attn_backend", None) for layer in layers]
+    return sorted({backend.get_name() for backend in backends if hasattr(backend, "get_name")})
