@@ -69,6 +69,7 @@ def _configure_as_cuda():
 
     DeviceConfig.__post_init__ = resolve
     rebuild_dataclass(DeviceConfig, force=True)
+    assert DeviceConfig().device_type == "cuda"
 
 
 def _fill_in_torch():
