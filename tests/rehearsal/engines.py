@@ -3,19 +3,19 @@
 import json
 import os
 import random
-import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
+import psutil
 import torch
 
 from farspan_bench.server import Server, serving
 from rehearsal.models import VOCABULARY
-from servers import client, series
+from servers import are_gone, children, client, series, soon
 
 GREEDY = {"temperature": 0, "ignore_eos": True, "return_token_ids": True}
 TIE = 0.05
@@ -66,8 +66,19 @@ def started(model, flags, environment):
         try:
             yield Engine(model, server, http)
         finally:
-            if server.process.poll() is None:  # an orderly end takes seconds
-                os.killpg(server.pid, signal.SIGKILL)
+            if server.process.poll() is None:
+                _kill(server)
+
+
+def _kill(server):
+    """An orderly end takes seconds. Python's resource tracker is left to clear /dev/shm."""
+    processes = children(server)
+    for process in processes:
+        with suppress(psutil.Error):
+            if "resource_tracker" not in " ".join(process.cmdline()):
+                process.kill()
+    server.process.kill()
+    soon(lambda: are_gone(processes))
 
 
 def tokens(count, seed):
