@@ -70,8 +70,10 @@ def warm_up(rig, capture=lambda: None, file: Path | None = None, rank=0) -> list
 
     from farspan.engine.worker.cuda import tuning
     from farspan.engine.worker.paths import timings
+    from farspan.settings import process_settings, use_settings
 
-    tuning.extend(file)
+    use_settings(process_settings().model_copy(update={"verdict": file}))
+    tuning.extend()
     wrapper = WorkerWrapperBase()
     wrapper.worker = SimpleNamespace(
         vllm_config=rig.config, rank=rank, compile_or_warm_up_model=capture

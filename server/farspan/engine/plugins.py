@@ -39,4 +39,4 @@ def extend_engine() -> None:
     if settings.device == "cuda" and settings.kernels in ("exact", "sparse"):
         from farspan.engine.worker.cuda import tuning
 
-        tuning.extend(settings.verdict)
+        tuning.extend()

@@ -12,6 +12,8 @@ from farspan.metrics import Metrics
 from farspan.settings import Settings
 
 _PROOF_SECONDS = 900
+_STOP_SECONDS = 15
+"""After a failed proof there is no request to drain, only a device to release."""
 
 
 async def attach(engine: Any, settings: Settings, metrics: Metrics) -> str:
@@ -26,6 +28,7 @@ async def attach(engine: Any, settings: Settings, metrics: Metrics) -> str:
         verdict = Verdict(path, fault, timings)
         verdict.write(settings.verdict)
         if verdict.fault:
+            engine.vllm_config.shutdown_timeout = _STOP_SECONDS
             raise ProofFailed(verdict.fault)
         if running:
             logger.info("Attention passed its start-up proof.")

@@ -5,7 +5,6 @@ Attention needs no other worker, so each worker times its own GPU and decides fo
 
 import time
 from dataclasses import replace
-from functools import partialmethod
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from vllm.v1.worker.worker_base import WorkerWrapperBase
 
 from farspan.engine.verdicts import Timing, Verdict
 from farspan.engine.worker.paths import PathBuilder, on_trial, timings
+from farspan.settings import process_settings
 from farspan_kernels.launch import Launch
 from farspan_kernels.shared_decode.work_list import floor_table
 
@@ -24,15 +24,15 @@ _SECONDS = 45
 """No trial starts later, which leaves the last one time to compile within a minute."""
 
 
-def extend(verdict: Path | None) -> None:
+def extend() -> None:
     """The wrapper hands the worker each call for which it has no method of its own."""
-    WorkerWrapperBase.compile_or_warm_up_model = partialmethod(_warm_up, verdict)  # type: ignore[attr-defined]
+    WorkerWrapperBase.compile_or_warm_up_model = _warm_up  # type: ignore[attr-defined]
 
 
-def _warm_up(wrapper: Any, verdict: Path | None) -> Any:
+def _warm_up(wrapper: Any) -> Any:
     """With no proof there is no verdict, and no timing."""
     worker = wrapper.worker
-    if verdict:
+    if verdict := process_settings().verdict:  # a forked engine loads no plugin again
         tune(f"{worker.vllm_config.parallel_config.data_parallel_index}.{worker.rank}", verdict)
     with on_trial():  # so that the warm-up compiles our kernels, with or without graphs
         return worker.compile_or_warm_up_model()
