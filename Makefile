@@ -40,6 +40,7 @@ setup: $(STAMP)
 $(STAMP): pyproject.toml constraints.txt | $(BIN)/uv
 	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode \
 		--constraint constraints.txt --editable ".[dev]"
+	$(BIN)/uv pip install --python $(BIN)/python --no-deps trl==1.21.0  # tests read its chat templates
 	touch $@
 
 $(BIN)/uv:

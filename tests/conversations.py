@@ -18,8 +18,8 @@ STYLES = "calls", "user_role_output", "chat"
 class ToyCounter:
     """Refuses what strict templates refuse: roles out of turn, orphaned results, no user."""
 
-    def __init__(self):
-        self.renders = 0
+    def __init__(self, alternates=False):
+        self.renders, self.alternates = 0, alternates
 
     def text(self, text):
         return len(re.findall(r"\w{1,6}|[^\w\s]|\n", text))
@@ -30,7 +30,8 @@ class ToyCounter:
         assert any(message["role"] == "user" for message in messages)
         for message in messages:
             role = message["role"]
-            assert role == "tool" or role != last or role == "system", f"{role} follows {role}"
+            repeats = ("tool", "system") if self.alternates else ("tool", "system", "user")
+            assert role != last or role in repeats, f"{role} follows {role}"
             assert role != "assistant" or last != "system"
             if role == "tool":
                 open_calls -= 1
@@ -129,12 +130,22 @@ def requests_of(messages):
 
 
 def memory_of(messages):
-    return next((text(m) for m in messages if text(m).startswith("<farspan-memory>")), "")
+    """All its blocks."""
+    blocks = re.finditer(r"<farspan-(memory|journal)>.*?</farspan-\1>", whole(messages), re.DOTALL)
+    return "\n\n".join(block[0] for block in blocks)
+
+
+def persons_words(memory):
+    """What a memory shows as the person's."""
+    found = re.findall(
+        r"^User: (.*)$|<farspan-user>((?s:.*?))</farspan-user>", memory, re.MULTILINE
+    )
+    return "\n".join(map("".join, found))
 
 
 def recalled(messages):
     """What was recalled for the last message."""
-    found = text(messages[-3]) if len(messages) > 2 else ""
+    found = text(messages[-2]) if len(messages) > 1 else ""
     return found if found.startswith("<farspan-recall>") else ""
 
 

@@ -57,14 +57,24 @@ class Metrics:
         )
         self._background_jobs = Gauge(
             "farspan_background_jobs",
-            "Checkpoints that are being prepared, or wait to be.",
+            "Summaries and prefills ahead that run, or wait to.",
             multiprocess_mode="livesum",
+        )
+        self._background_lost = Counter(
+            "farspan_background_jobs_lost",
+            "Those that a full queue dropped, that failed, or that timed out.",
+            ["kind", "cause"],
+        )
+        self._summaries = Counter(
+            "farspan_summaries",
+            "The model's summaries: fit to use, or unfit as they were cut short or invented.",
+            ["outcome"],
         )
         self._background_tokens = Counter(
             "farspan_background_tokens", "Tokens computed for summaries and prefills ahead."
         )
         self._summary_prompt = Counter(
-            "farspan_summary_prompt_tokens", "Prompt tokens of the requests for the model's notes."
+            "farspan_summary_prompt_tokens", "Prompt tokens of the requests for a summary."
         )
         self._summary_cached = Counter("farspan_summary_cached_tokens", "Those that were cached.")
         self._tenant_tokens = Counter(
@@ -156,14 +166,18 @@ class Metrics:
         for stage, tokens in removed.items():
             self._removed.labels(stage).inc(tokens)
 
-    def background_jobs(self, count: int) -> None:
-        self._background_jobs.set(count)
+    def background_jobs(self, change: int) -> None:
+        self._background_jobs.inc(change)
+
+    def background_lost(self, kind: str, cause: str) -> None:
+        self._background_lost.labels(kind, cause).inc()
 
     def background_tokens(self, tokens: int) -> None:
         self._background_tokens.inc(tokens)
 
-    def summary(self, usage: SummaryUsage | None) -> None:
+    def summary(self, usage: SummaryUsage | None, *, is_fit: bool) -> None:
         if usage:
+            self._summaries.labels("fit" if is_fit else "unfit").inc()
             self._summary_prompt.inc(usage.input_tokens)
             self._summary_cached.inc(usage.cached_tokens)
 

@@ -16,7 +16,7 @@ Depth = Literal["deep", "light"]
 _Text = Annotated[str, Field(min_length=1)]
 _NOTES_CHARS = 1_000_000
 _PREFIX = "FARSPAN_"
-_OTHER_VARIABLES = "API_KEY", "GPU_FILE", "CODEX", "SOAK_ROUNDS", "TRANSCRIPTS"
+_OTHER_VARIABLES = "API_KEY", "GRADER_API_KEY", "GPU_FILE", "CODEX", "SOAK_ROUNDS", "TRANSCRIPTS"
 """Read by the clients, the planner and the tests."""
 _KUBERNETES = re.compile(r"(?:\w+_)?(?:PORT\w*|SERVICE_\w+)")
 """What a pod is given for each Service whose name starts with `farspan`."""

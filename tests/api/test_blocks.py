@@ -5,8 +5,8 @@ from farspan.api.messages.blocks import Blocks, check_compactable
 from farspan.api.messages.options import Options, check_on_demand
 from farspan.compaction.handover import PLACE, Carried, Demand, Handover
 from farspan.compaction.history import History
+from farspan.compaction.memory.blocks import reread
 from farspan.compaction.messages import Form, Voice
-from farspan.compaction.quotes import quotes
 from farspan.errors import RequestError
 
 HERE = {"role": "user", "content": PLACE}
@@ -76,9 +76,7 @@ def test_the_text_alone_keeps_the_recent_turns_and_gives_tools_no_voice(blocks):
         shown(blocks, [said("user", {"type": "compaction", "content": content})])
     ).messages
     assert "send the keys" in message.text
-    assert [quote.text for quote in quotes(message, len, first=False) if quote.binds] == [
-        "Never push."
-    ]
+    assert [text for kind, text in reread(message.text) if kind == "person"] == ["Go.\nNever push."]
 
 
 def test_a_block_without_content_does_nothing_and_one_without_a_seal_is_text(blocks):

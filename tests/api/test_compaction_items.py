@@ -3,6 +3,7 @@
 import msgspec
 import pytest
 
+from farspan.api.capsule import readable
 from farspan.api.fields import read_options
 from farspan.api.responses import compaction_items
 from farspan.api.responses.reading import Options, as_compaction, read
@@ -86,7 +87,7 @@ def test_codex_keeps_copies_of_the_users_words_and_adds_new_ones(reading, compac
 def test_a_history_that_was_never_compacted_is_not_hidden(reading, compact, handover):
     older, item = compact(exchange(0)), compact(exchange(3))
     found = reading([older, *ORIGINALS, item, NEXT])
-    assert found.fields["input"] == [HERE, said("assistant", handover.text), *ORIGINALS, NEXT]
+    assert found.fields["input"] == [HERE, said("user", readable(handover)), *ORIGINALS, NEXT]
 
 
 def test_trimmed_originals_are_still_covered(reading, compact):

@@ -106,7 +106,7 @@ def running(tmp_path_factory):
 def up(running):
     (state, services, url), script = running, Script()
     state.farspan_services = replace(services, has_seam=True)
-    state.farspan_access = Access(None, [])
+    state.farspan_access, state.farspan_sparse = Access(None, []), False
     state.openai_serving_responses = state.anthropic_serving_messages = script
     state.openai_serving_chat = state.online_renderer = script
     options = {"api_key": "none", "max_retries": 0, "timeout": READ_TIMEOUT}

@@ -53,6 +53,7 @@ def test_the_table_has_a_row_for_each_stage(compact):
         "fold",
         "recall",
         "Messages:",
+        "Left",
     ]
 
 

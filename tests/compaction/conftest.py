@@ -25,7 +25,7 @@ def compactor():
         marks = {key: options.pop(key) for key in Marks.__annotations__ if key in options}
         history = History(read_messages(messages), Marks(**marks), resumed)
         counts, cache = TokenCounts(counter or ToyCounter(), scorers), checkpoints or Cache(1 << 26)
-        return Compactor(history, Policy(window, **options), counts, cache, scope)
+        return Compactor(history, Policy(window, **options), counts, cache, lambda: scope)
 
     return compactor
 

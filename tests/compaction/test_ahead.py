@@ -22,16 +22,18 @@ from farspan.compaction.cache import Cache
 
 
 def noting(claim):
-    state = [{"subject": "colour", "evidence": claim, "claim": claim}]
-    notes = {"commitments": [], "state": state, "artifacts": [], "open_questions": []}
-    return lambda messages, question: json.dumps(notes)
+    return lambda messages, question: json.dumps({"goal": ["wait for the build"], "done": [claim]})
 
 
 def serve(compactor, messages, cache, summarise=None, window=4096):
     """A request, and then the work that follows its reply."""
     made = compactor(messages, window, checkpoints=cache)
     result = made.fit()
-    return result, made.prepare(result, summarise) if made.is_past_soft_mark(result) else None
+    if summarise and made.needs_summary(result):
+        made.summarise(result, summarise)
+    made = compactor(messages, window, checkpoints=cache)
+    ready = made.prepare(result) if made.is_past_soft_mark(result) else None
+    return result, ready and ready.messages
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -62,7 +64,7 @@ def test_one_summary_serves_all_the_turns_until_the_overflow(compactor):
     assert len(asked) == 1 and len(messages) > len(branch("red")) + 2
 
 
-def test_branches_that_race_never_see_each_others_notes(compactor):
+def test_branches_that_race_never_see_each_others_summary(compactor):
     cache = Cache(1 << 26)
 
     def play(colour):
@@ -72,26 +74,38 @@ def test_branches_that_race_never_see_each_others_notes(compactor):
     colours = ["crimson", "violet", "amber"]
     with ThreadPoolExecutor(6) as threads:
         for colour, prompt in zip(colours * 2, threads.map(play, colours * 2), strict=True):
-            assert f"* colour: the door is {colour}" in prompt
+            assert f"- the door is {colour}" in prompt
             assert [other for other in colours if other in prompt] == [colour]
 
 
-def test_an_edit_of_the_last_summarised_message_discards_the_notes(compactor):
+def test_an_edit_of_the_last_summarised_message_discards_the_summary(compactor):
     cache = Cache(1 << 26)
     assert serve(compactor, branch("red"), cache, noting("the door is red"))[1]
     edited = [*branch("red")[:-1], user("Something else."), *chatter(6, 2)]
     assert serve(compactor, edited, cache)[0].report.summaries == 0
 
 
-def test_a_late_summary_never_displaces_the_checkpoint_that_was_served(compactor):
+def test_a_late_summary_leaves_the_served_prompt_alone_and_serves_the_next_compaction(compactor):
     cache, longer = Cache(1 << 26), [*branch("red"), *chatter(6, 2)]
     slow = compactor(branch("red"), 4096, checkpoints=cache)
     live = slow.fit()
     served, _ = serve(compactor, longer, cache)
-    assert slow.prepare(live, noting("the door is red"))
+    assert slow.summarise(live, noting("the door is red")).summary
     assert serve(compactor, longer, cache)[0].messages == served.messages
     after = serve(compactor, [*longer, assistant(), user("Go.")], cache)[0]
     assert after.messages[: len(served.messages)] == served.messages
+    later = serve(compactor, [*longer, *chatter(14, 3)], cache)[0]
+    assert later.report.compactions > served.report.compactions and later.report.summaries == 1
+    assert "- the door is red" in whole(later.messages)
+
+
+def test_a_prepared_checkpoint_is_made_again_when_its_summary_comes(compactor):
+    cache, longer = Cache(1 << 26), [*branch("red"), *chatter(6, 2)]
+    early = serve(compactor, branch("red"), cache)[1]
+    assert early and "- the door is red" not in whole(early)
+    ahead = serve(compactor, branch("red"), cache, noting("the door is red"))[1]
+    served = serve(compactor, longer, cache)[0]
+    assert served.messages[: len(ahead)] == ahead and served.report.summaries == 1
 
 
 def test_nothing_is_prepared_for_one_long_document(compactor):

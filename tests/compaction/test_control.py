@@ -31,15 +31,15 @@ RULES = [
 ]
 
 
-def test_planted_rules_outlive_thirty_compactions_among_look_alikes(fit):
+def test_planted_rules_outlive_thirty_nine_compactions_among_look_alikes(fit):
     messages, cache = [SYSTEM, user("Hello.")], Cache(1 << 26)
-    for number in range(330):
+    for number in range(380):
         rule = RULES[number // 3] if number % 3 == 0 and number // 3 < len(RULES) else ""
         words = f"{document(2)} {rule} Make sure that step {number} works."
         messages += [*exchange(document(60 + number % 9)), assistant(), user(words)]
     result = fit(messages, 8192, checkpoints=cache)
-    assert result.report.compactions >= 30
-    assert [rule for rule in RULES if f"- {rule}\n" not in memory_of(result.messages)] == []
+    assert result.report.compactions >= 39
+    assert [rule for rule in RULES if rule not in memory_of(result.messages)] == []
 
 
 def test_an_optional_message_goes_first_and_whole(fit):

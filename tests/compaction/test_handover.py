@@ -12,7 +12,10 @@ from conversations import (
     assistant,
     chatter,
     conversation,
+    document,
+    exchange,
     memory_of,
+    persons_words,
     recalled,
     user,
     whole,
@@ -53,11 +56,12 @@ def test_rules_and_voices_survive_ten_handovers(compactor):
         resumed = carried(result)
     memory = memory_of(result.messages)
     assert [memory.index(rule) for rule in rules] == sorted(memory.index(rule) for rule in rules)
-    assert INJECTION not in memory
+    assert INJECTION not in persons_words(memory)
 
 
 def test_covered_messages_are_not_shown_but_can_be_recalled(compactor, fit):
-    covered = [user("Hello."), assistant(FACT), user("Thanks."), *chatter(12), assistant()]
+    read = *exchange(f"{document(150)} {FACT} {document(151)}", command="cat a"), *exchange("ok")
+    covered = [user("Hello."), *read, *chatter(12), assistant()]
     resumed = carried(compactor([SYSTEM, *covered], 4096).hand_over(Demand(), None))
     sent = [SYSTEM, *covered, user(PLACE)]
     assert FACT not in whole(fit([*sent, user("Go on.")], 4096, resumed=resumed).messages)
@@ -77,21 +81,32 @@ def test_a_threshold_is_not_met_by_a_short_prompt_or_twice_by_the_same(compactor
 def test_a_short_conversation_is_handed_over_whole(compactor, fit):
     messages = [SYSTEM, user("Never use tabs."), assistant()]
     resumed = carried(compactor(messages).hand_over(Demand(), None))
-    assert resumed.text
     sent = [SYSTEM, user(PLACE), user("Go.")]
     assert fit(sent, resumed=resumed).messages == [*messages, user("Go.")]
 
 
-def test_the_first_format_still_opens(fit):
-    stored = (Path(__file__).parent / "handover-1.json").read_bytes()
-    result = fit([SYSTEM, user(PLACE), assistant(), user("Go.")], resumed=Handover.loads(stored))
-    for kept in ("- Never use tabs.", "src/app/main.py", "* port: is 80 (unconfirmed)", "Fix it."):
-        assert kept in whole(result.messages)
+def test_the_first_format_opens_with_all_that_it_held(fit):
+    resumed = Handover.loads((Path(__file__).parent / "handover-1.json").read_bytes())
+    sent = [SYSTEM, user(PLACE), assistant(), user("Go.")]
+    later = fit([*sent, *chatter(60)], resumed=resumed)
+    assert later.report.compactions > 2 and "User: Never use tabs." in memory_of(later.messages)
+    shown = fit(sent, 8192, resumed=resumed).messages
+    held = "src/app/main.py", "port: is 80 (unconfirmed)", "Fix it.", "a.py", "Wrote 46 lines"
+    assert [text for text in held if text not in whole(shown)] == []
+    assert "Never use tabs." in persons_words(memory_of(shown))
+    assert "farspan" not in str([message for message in shown if message["role"] == "assistant"])
+
+
+def test_the_second_format_opens(fit):
+    stored = (Path(__file__).parent / "handover-2.json").read_bytes()
+    sent = [SYSTEM, user(PLACE), *chatter(30)]
+    memory = memory_of(fit(sent, resumed=Handover.loads(stored)).messages)
+    assert "User: Never use tabs.\n  replied: Noted." in memory
 
 
 def test_a_later_format_is_refused_by_number():
-    with pytest.raises(RequestError, match="format 2 > 1"):
-        Handover.loads(json.dumps({"format": 2, "turns": "changed"}).encode())
+    with pytest.raises(RequestError, match="format 3 > 2"):
+        Handover.loads(json.dumps({"format": 3, "turns": "changed"}).encode())
 
 
 def test_no_earlier_answer_is_left_as_a_stub_for_the_model_to_imitate(compactor):

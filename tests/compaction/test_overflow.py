@@ -35,7 +35,7 @@ def test_it_finds_the_request_that_counting_every_one_would(counter, seed):
         if "reasoning" in message:
             message["reasoning"] *= 8
     history, counts, rng = History(messages), TokenCounts(counter), random.Random(seed)
-    start = Checkpoint(1, counts.frame(history.head))
+    start = Checkpoint(1, counts.frame(history.head), alternates=False)
     sizes = {end: counter.prompt(messages[:end]) for end in history.stops(1)}
     overflows = Overflows(history, counts)  # what it has learnt must not change an answer
     for size in rng.sample(list(sizes.values()), 12):

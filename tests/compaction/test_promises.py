@@ -14,8 +14,10 @@ from conversations import (
     conversation,
     images,
     memory_of,
+    persons_words,
     requests_of,
     text,
+    whole,
 )
 from farspan.compaction.cache import Cache
 
@@ -28,6 +30,7 @@ class Run:
     max_tokens: int | None
     rules: list
     turns: list
+    alternates: bool
 
     @property
     def room(self):
@@ -45,13 +48,14 @@ def run(request, fit):
     messages, rules = conversation(seed, style, requests=40 if style == "chat" else 12)
     window, max_tokens = (2048, 4096)[seed % 2], MAX_TOKENS[seed // 2 % 4]
     before, checkpoints = copy.deepcopy(messages), Cache(1 << 26)
+    counter = ToyCounter(alternates=seed % 5 < 2)
     turns = [
-        (sent, fit(sent, window, max_tokens=max_tokens, checkpoints=checkpoints))
+        (sent, fit(sent, window, max_tokens=max_tokens, checkpoints=checkpoints, counter=counter))
         for sent in requests_of(messages)
     ]
     assert messages == before
     assert turns[-1][1].report.compactions >= 2
-    return Run(window, max_tokens, rules, turns)
+    return Run(window, max_tokens, rules, turns, counter.alternates)
 
 
 def test_a_request_is_changed_only_if_it_does_not_fit(run):
@@ -62,31 +66,45 @@ def test_a_request_is_changed_only_if_it_does_not_fit(run):
 
 def test_the_result_fits_and_the_template_accepts_it(run):
     for _, result in run.turns:
-        assert ToyCounter().prompt(result.messages) == result.report.tokens_after
+        assert ToyCounter(run.alternates).prompt(result.messages) == result.report.tokens_after
         assert result.report.tokens_after + run.room <= run.window
 
 
 def test_the_system_prompt_and_the_newest_request_are_whole(run):
     for sent, result in run.changed:
         assert result.messages[0] == sent[0]
-        assert [m for m in sent if text(m).startswith("Request ")][-1] in result.messages
+        newest = [m for m in sent if text(m).startswith("Request ")][-1]
+        assert (
+            text(newest) in whole(result.messages) if run.alternates else newest in result.messages
+        )
 
 
 def test_nothing_is_shortened_without_a_marker(run):
     for sent, result in run.changed:
         for message in result.messages:
-            marked = "farspan" in str(message) or text(message) == "Understood."
-            assert marked or message in sent
+            assert message in sent or "farspan" in text(message) or message["role"] == "assistant"
+
+
+def test_the_model_is_shown_no_turn_that_it_did_not_write(run):
+    for sent, result in run.changed:
+        written = [(text(m), m.get("tool_calls")) for m in sent if m["role"] == "assistant"]
+        for message in result.messages:
+            if message["role"] == "assistant":
+                assert (text(message), message.get("tool_calls")) in written
 
 
 def test_the_newest_call_and_its_results_stay(run):
     for sent, result in run.changed:
+        calls = [m["tool_calls"] for m in sent if "tool_calls" in m]
+        if calls and ToyCounter().text(str(calls[-1])) > run.window // 16:
+            assert calls[-1] in [m.get("tool_calls") for m in result.messages] or (
+                "\n  run: " in memory_of(result.messages) or "[…" in memory_of(result.messages)
+            )
+            continue
         assert result.messages[-1]["role"] == sent[-1]["role"]
-        if calls := [m["tool_calls"] for m in sent if "tool_calls" in m]:
-            kept = [m["tool_calls"] for m in result.messages if "tool_calls" in m]
-            assert len(kept[-1]) == len(calls[-1])
+        assert [m["tool_calls"] for m in result.messages if "tool_calls" in m][-1:] == calls[-1:]
         if len(text(sent[-1])) < 200 and "farspan" not in text(sent[-1]):
-            assert result.messages[-1] == sent[-1]
+            assert text(sent[-1]) in text(result.messages[-1])
 
 
 def test_the_newest_request_keeps_its_image(run):
@@ -103,28 +121,30 @@ def test_rules_survive_word_for_word_and_in_order(run):
         assert places == sorted(places)
 
 
-def test_quotes_are_whole_sentences_of_the_person(run):
+def test_a_persons_words_are_whole_sentences_and_have_their_outcome(run):
     for sent, result in run.changed:
         words = " ".join(text(m) for m in sent if text(m).startswith("Request "))
-        for quote in re.findall(r"^- (.*)$", memory_of(result.messages), re.MULTILINE):
-            assert re.search(rf"(^|\. ){re.escape(quote)}( |$)", words)
-            assert quote.endswith((".", "?"))
+        memory = memory_of(result.messages)
+        for quote in re.split(r"\[[^]]*\]|\n", persons_words(memory)):
+            if quote := quote.strip():
+                assert re.search(rf"(^|\. ){re.escape(quote)}( |$)", words)
+                assert quote.endswith((".", "?"))
+        assert not re.search(r"^User: Request.*\nUser: Request", memory, re.MULTILINE)
 
 
 def test_tool_text_cannot_bind_or_forge_the_memory(run):
     for sent, result in run.changed:
         memory = memory_of(result.messages)
-        assert INJECTION not in memory
+        assert INJECTION not in persons_words(memory)
         assert [m for m in result.messages if m["role"] == "system"] == sent[:1]
         prompt = "\n".join(map(text, result.messages))
         assert prompt.count("<farspan-memory>") == prompt.count("</farspan-memory>") == bool(memory)
 
 
-def test_the_ledger_invents_nothing_and_each_stage_shrinks(run):
+def test_the_journal_invents_no_name_and_each_stage_shrinks(run):
     for sent, result in run.changed:
         source = "\n".join(f"{text(m)} {m.get('tool_calls')}" for m in sent)
-        for kind, line in re.findall(r"^(\w+): (.*)$", memory_of(result.messages), re.MULTILINE):
-            assert all(term in source for term in line.split(" | " if kind == "errors" else " "))
+        assert all(name in source for name in re.findall(r"\S+\.py\b", memory_of(result.messages)))
         assert result.report.tokens_before == ToyCounter().prompt(sent)
         removing = [stage for stage in result.report.stages if stage.name != "recall"]
         assert all(stage.tokens_after <= stage.tokens_before for stage in removing)
@@ -139,7 +159,9 @@ def test_between_compactions_the_prompt_only_grows(run):
 
 def test_only_much_new_text_forces_two_compactions_in_a_row(run):
     counter = ToyCounter()
-    for (before, earlier), (after, later) in pairwise(run.turns):
+    for (before, _), (_, earlier), (after, later) in zip(
+        run.turns, run.turns[1:], run.turns[2:], strict=False
+    ):
         assert later.report.compactions - earlier.report.compactions in (0, 1)
         if earlier.removed_now and later.removed_now:
             assert counter.prompt(after) - counter.prompt(before) > run.window // 8
@@ -147,5 +169,5 @@ def test_only_much_new_text_forces_two_compactions_in_a_row(run):
 
 def test_a_restart_arrives_at_the_same_prompt(run, fit):
     for sent, result in run.changed[::5]:
-        cold = fit(sent, run.window, max_tokens=run.max_tokens)
+        cold = fit(sent, run.window, max_tokens=run.max_tokens, counter=ToyCounter(run.alternates))
         assert (cold.messages, cold.report) == (result.messages, result.report)

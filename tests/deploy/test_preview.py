@@ -23,7 +23,7 @@ from farspan.compaction.budget import Policy
 from farspan.compaction.cache import Cache
 from farspan.compaction.compactor import Compactor
 from farspan.compaction.history import History, Marks
-from farspan.compaction.memory import defanged
+from farspan.compaction.memory.blocks import defanged
 from farspan.compaction.preview import EXCERPT_CHARS, preview
 from farspan.compaction.token_counts import TokenCounts
 

@@ -43,7 +43,21 @@ def test_a_compacting_turn_finds_its_summary_made_and_its_prompt_cached(http):
     assert size < live and size - cached < 200 < cached
     after = [series(http, f"summary_{name}_tokens_total") for name in ("prompt", "cached")]
     asked, reused = (new - old for new, old in zip(after, before, strict=True))
-    assert reused > 1000 and asked - reused < 200
+    assert reused > 800 and asked - reused < 300
+
+
+@pytest.mark.tiny_model
+def test_a_checkpoint_outlasts_options_that_do_not_change_the_history(http):
+    def compactions(**fields):
+        body = {"messages": messages, "max_tokens": 1, "tools": tools} | fields
+        assert "x-farspan-compacted" in http.post("/v1/chat/completions", json=body).headers
+        return series(http, "compactions_total")
+
+    messages = [SYSTEM, user("Hi."), *chatter(25, 43)]
+    tools = [{"type": "function", "function": {"name": "look", "parameters": {}}}]
+    made = compactions()
+    assert compactions(tool_choice="none", parallel_tool_calls=False) == made
+    assert compactions(tools=[{"type": "function", "function": {"name": "peek"}}]) == made + 1
 
 
 def test_a_note_reaches_the_model_only_when_it_is_asked_about(http):

@@ -65,9 +65,9 @@ def test_a_compaction_is_counted_once_with_its_tokens(http, scrape):
     grown = scrape() - before
     assert grown["farspan_compacted_requests_total"] == 2
     assert grown["farspan_compactions_total"] == grown["farspan_compaction_seconds_count"] == 1
-    cleared = grown["farspan_compaction_removed_tokens_total clear"]
-    assert cleared > 0
-    assert f"clear={cleared:.0f}," in reply.headers["x-farspan-compacted"]
+    folded = grown["farspan_compaction_removed_tokens_total fold"]
+    assert folded > 0
+    assert f"fold={folded:.0f}," in reply.headers["x-farspan-compacted"]
     assert 0.5 < grown["farspan_prompt_tool_output_ratio_sum"] / 2 < 1
     assert any(name.startswith("vllm:") for name in grown)
 

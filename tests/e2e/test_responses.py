@@ -150,8 +150,11 @@ def test_text_reaches_the_disk_only_when_the_request_asks(server, responses, sto
 
 
 def test_stored_originals_are_recalled_after_a_compaction(server, responses, talk):
-    fact = {"role": "assistant", "content": "The lighthouse keeper is called Ondine Marsh."}
-    history = [talk[0], fact, *talk[2:], *talk[1:4], AGAIN]
+    call = {"type": "function_call", "call_id": "a", "name": "read", "arguments": "{}"}
+    lines = [f"Berth {n} is let to boat B{n * 37} until week {n + 9}." for n in range(24)]
+    page = "\n".join([*lines[:12], "The lighthouse keeper is called Ondine Marsh.", *lines[12:]])
+    read = {"type": "function_call_output", "call_id": "a", "output": page}
+    history = [talk[0], call, read, call, read | {"output": "ok"}, *talk[5:], *talk[1:4], AGAIN]
     request = {"model": server.model, **SHORT}
     first = responses.create(**request, input=history, context_management=MANAGED, store=True)
     question = {"role": "user", "content": "What is the lighthouse keeper called?"}

@@ -9,13 +9,13 @@ from vllm.v1.engine import EngineCoreRequest
 from vllm.v1.engine.core_client import DPLBAsyncMPClient
 
 from conversations import SYSTEM, chatter, user
-from farspan.compaction.history import origin
 from farspan.engine.frontend.client import ClientWrapper
+from farspan.engine.frontend.ranks import Conversations
 from farspan.exchange import Exchange, current_exchange
 
 
 def test_a_conversation_stays_on_one_rank_and_conversations_spread():
-    chosen = []
+    chosen, names = [], Conversations()
 
     async def add_request_async(request):
         chosen.append(DPLBAsyncMPClient.get_core_engine_for_request(core, request))
@@ -35,7 +35,7 @@ def test_a_conversation_stays_on_one_rank_and_conversations_spread():
 
     async def ranks(*histories, rank=None):
         for messages in histories:
-            current_exchange.set(Exchange(0, conversation=messages and origin(messages)))
+            current_exchange.set(Exchange(0, conversation=messages and names.name(messages)))
             fields = dict.fromkeys(EngineCoreRequest.__struct_fields__[:9])
             fields |= {"request_id": str(len(chosen)), "sampling_params": SamplingParams()}
             await core.add_request_async(EngineCoreRequest(**fields | {"data_parallel_rank": rank}))
@@ -43,6 +43,9 @@ def test_a_conversation_stays_on_one_rank_and_conversations_spread():
 
     openings = [[SYSTEM, user(f"Task {number}.")] for number in range(40)]
     turns = [[*openings[0], *chatter(count)] for count in range(8)]
+    assert len(asyncio.run(ranks(*[""] * 40))) == len(asyncio.run(ranks(*openings))) == 4
     assert len(asyncio.run(ranks(*turns))) == 1
-    assert len(asyncio.run(ranks(*openings))) == len(asyncio.run(ranks(*[""] * 40))) == 4
+    rollouts = [[*openings[0], *chatter(2, seed)] for seed in range(40)]
+    assert len(asyncio.run(ranks(*rollouts))) == 4
+    assert len(asyncio.run(ranks(rollouts[7][:4], rollouts[7], [*rollouts[7], *chatter(3)]))) == 1
     assert asyncio.run(ranks(*openings, rank=2)) == {2}

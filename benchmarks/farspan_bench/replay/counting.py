@@ -1,19 +1,19 @@
 """An engine that only counts: the real template, a prefix cache that never evicts, no model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from farspan.compaction.budget import Policy
 from farspan.compaction.cache import Cache
 from farspan.compaction.compactor import Compactor
 from farspan.compaction.history import History, turns
-from farspan.compaction.messages import Wire
-from farspan.compaction.suffix import continuable, suffix
-from farspan.compaction.summary import Question
+from farspan.compaction.memory.suffix import continuable, suffix
+from farspan.compaction.memory.summary import Question
+from farspan.compaction.messages import Message, Wire
 from farspan.compaction.token_counts import Scorers, TokenCounts
 from farspan.errors import RequestError
 from farspan.tokens.offline import OfflineCounter
 from farspan_bench.replay.transcripts import Transcript
-from farspan_bench.replay.turns import SUMMARY_TOKENS, Played, Turn
+from farspan_bench.replay.turns import Played, Turn
 
 _BLOCK = 16
 
@@ -60,10 +60,10 @@ def compacting(
     counter.tools, compactions = transcript.tools, 0
 
     def summarise(messages: list[Wire], question: Question) -> None:
-        if (ids := continuable(counter, counter.ids(messages))) is not None:
-            ids += suffix(counter, question.instruction)
+        if (ids := continuable(counter, messages, counter.ids(messages))) is not None:
+            ids += suffix(counter, messages, question.instruction)
             computed = engine.compute(ids)
-            turn.background += computed + SUMMARY_TOKENS
+            turn.background += computed + question.max_tokens
             turn.summary_tokens, turn.summary_cached = len(ids), len(ids) - computed
 
     for end in transcript.requests():
@@ -78,8 +78,11 @@ def compacting(
         turn = Turn(engine.compute(ids), 0, len(ids), result.report.compactions > compactions)
         compactions = result.report.compactions
         engine.answer(result.messages, transcript.messages[end], transcript.tools)
-        if compactor.is_past_soft_mark(result) and (ahead := compactor.prepare(result, summarise)):
-            turn.background += engine.compute(continuable(counter, counter.ids(ahead)) or [])
+        if compactor.needs_summary(result):
+            compactor.summarise(result, summarise)
+        if compactor.is_past_soft_mark(result) and (ready := compactor.prepare(result)):
+            ahead = continuable(counter, ready.messages, counter.ids(ready.messages))
+            turn.background += engine.compute(ahead or [])
         yield Played(turn, result.messages)
 
 
@@ -91,9 +94,7 @@ def sliding(transcript: Transcript, counter: OfflineCounter, limit: int) -> Iter
     free, start = limit - counts.frame(history.head), len(head)
     for end in transcript.requests():
         before = start
-        kept = turns(history.messages[start:end])
-        while len(kept) > 1 and sum(map(counts.messages, kept)) > free:
-            start += len(kept.pop(0))
+        start += slid_out(history.messages[start:end], counts.messages, free)
         prompt = [*head, *transcript.messages[start:end]]
         try:
             ids = counter.ids(prompt)
@@ -103,3 +104,14 @@ def sliding(transcript: Transcript, counter: OfflineCounter, limit: int) -> Iter
         turn = Turn(engine.compute(ids), 0, len(ids), start > before)
         engine.answer(prompt, transcript.messages[end], transcript.tools)
         yield Played(turn, prompt)
+
+
+def slid_out(messages: Sequence[Message], cost: Callable[[list[Message]], int], free: int) -> int:
+    """How many old messages must go for the rest to fit in `free` tokens. The last turn stays."""
+    grouped = turns(messages)
+    dropped, excess = 0, sum(map(cost, grouped)) - free
+    for turn in grouped[:-1]:
+        if excess <= 0:
+            break
+        dropped, excess = dropped + len(turn), excess - cost(turn)
+    return dropped

@@ -4,6 +4,9 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
+
+import msgspec
 
 from farspan.compaction.files import read_request
 from farspan.compaction.messages import Wire
@@ -24,6 +27,14 @@ _RULES = (
     "Amounts in report {n} are to be given in euros.",
     "{n}번 보고서는 한국어로만 작성할 것.",
 )
+_Text = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+@dataclass(frozen=True)
+class QuizItem:
+    kind: _Text
+    question: _Text
+    answer: _Text
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,8 @@ class Transcript:
     """Sentences that should be in the last prompt."""
     evidence: Mapping[int, Sequence[int]] = field(default_factory=dict)
     """For the index of a question, the messages that its answer needs."""
+    quiz: Sequence[QuizItem] = ()
+    """Questions to ask once the conversation is over."""
 
     def requests(self) -> Iterator[int]:
         """The length of the history at each request. The recorded reply comes next."""
@@ -71,5 +84,10 @@ def _read(file: Path) -> Transcript:
         evidence = {q["asked_at"]: q["evidence_index"] for q in request.get("questions", ())}
     except (KeyError, TypeError):
         raise FarspanError(f"in {file}, a question needs asked_at and evidence_index") from None
+    try:
+        quiz = msgspec.convert(request.get("quiz", []), list[QuizItem])
+    except msgspec.ValidationError as error:
+        wanted = "a list of objects with the strings kind, question and answer"
+        raise FarspanError(f"in {file}, quiz must be {wanted}: {error}") from None
     rules = request.get("rules", ())
-    return Transcript(file.stem, request["messages"], request["tools"], rules, evidence)
+    return Transcript(file.stem, request["messages"], request["tools"], rules, evidence, quiz)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from farspan.compaction.messages import Wire
 
 SUMMARY_TOKENS = 400
-"""The tokens that a summary may generate and, where they are only counted, does."""
+"""The tokens that a gateway's summary may generate and, where they are only counted, does."""
 
 
 @dataclass

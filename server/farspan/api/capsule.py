@@ -7,7 +7,7 @@ import msgspec
 
 from farspan.api.fields import Json
 from farspan.compaction.handover import Handover
-from farspan.compaction.memory import defanged
+from farspan.compaction.memory.blocks import defanged
 from farspan.compaction.messages import Voice, as_text, text_of
 from farspan.store.sealing import Sealer
 
@@ -46,13 +46,16 @@ class Capsules:
 
 def readable(handover: Handover) -> str:
     """The handover as a text that can stand in for it. All but a person's words are set apart."""
-    lines = [handover.text]
+    lines = []
     for turn in handover.turns:
         calls = (as_text(call["function"]) for call in turn.wire.get("tool_calls") or ())
         said = defanged("\n".join([text_of(turn.wire), *calls]).strip())
-        line = f"{turn.wire['role']}: {said}"
-        lines.append(line if turn.voice is Voice.PERSON else f"<farspan-seen>{line}</farspan-seen>")
-    return "\n".join(lines)
+        tag, label = (
+            ("user", "") if turn.voice is Voice.PERSON else ("seen", f"{turn.wire['role']}: ")
+        )
+        lines += [turn.block, f"<farspan-{tag}>{label}{said}</farspan-{tag}>"]
+    note = "<farspan-note>The conversation so far, oldest first.</farspan-note>"
+    return "\n".join(filter(None, [note, *lines, handover.last_block]))
 
 
 def fingerprint(value: object) -> bytes:

@@ -99,6 +99,9 @@ def _print_table(report: "Report") -> None:
     print(
         f"Messages: {report.messages_before:,} -> {report.messages_after:,}. "
         f"Window: {report.window:,}. Compactions: {report.compactions:,}. "
-        f"Commitments left out: {report.commitments_left_out:,}. "
+        f"Memory: {report.memory_tokens:,} tokens.\n"
+        f"Left out of it: {report.user_messages_left_out:,} of the user's messages, "
+        f"{report.commitments_left_out:,} likely orders, "
+        f"{report.standing_left_out:,} tokens of standing context. "
         f"Left to recall: {report.left_to_recall:,} messages."
     )

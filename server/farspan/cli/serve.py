@@ -27,10 +27,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "tenant_retention_share": {"metavar": "SHARE", "help": "the same, for each tenant"},
     "scheduling": {"choices": ["fair", "stock"], "help": "fair lets short requests pass long ones"},
     "compaction_keep": {"metavar": "TOKENS", "help": "recent turns that a compaction leaves raw"},
-    "memory": {"choices": ["model", "verbatim"], "help": "verbatim asks the model for no notes"},
+    "memory": {"choices": ["model", "verbatim"], "help": "verbatim asks the model for no summary"},
     "background": {"choices": ["on", "off"], "help": "off prepares no checkpoint ahead"},
     "recall_tokens": {"metavar": "TOKENS", "help": "the most that a turn recalls; 0 is none"},
-    "recall_depth": {"choices": ["deep", "light"], "help": "light costs half, and finds less"},
+    "recall_depth": {"choices": ["deep", "light"], "help": "light recalls up to half as much"},
     "recall_model": {"metavar": "MODEL", "help": "an embedding model, to recall by meaning too"},
     "prose_model": {"metavar": "MODEL", "help": "an LLMLingua-2 model, to thin oversized prose"},
     "checkpoint_cache_mib": {

@@ -7,11 +7,12 @@ from typing import Literal
 Strategy = Literal["default", "window", "clear"]
 Depth = Literal["deep", "light"]
 
-# Whatever a compaction keeps is computed again. So in a large window it keeps a sixteenth each for
-# the memory and the raw turns, and in a small one these many tokens, or a quarter.
-_MEMORY_TOKENS = 3000
+CHARS_PER_TOKEN = 4
+"""For guesses that no promise rests on."""
+
 _TAIL_TOKENS = 2000
 _LEAD_TOKENS = 1500
+_SUMMARY_TOKENS = 3000
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,20 @@ class Policy:
     recall: int | None = None
     """The most that one turn may recall, in tokens."""
     recall_depth: Depth = "deep"
-    """`light` recalls only when a subject returns: half the cost of a long chat, and less found."""
+    """`light` has half the allowance, and finds less."""
 
     @property
     def remembers(self) -> bool:
         return self.strategy == "default"
+
+    @property
+    def memory(self) -> int:
+        """The most that the summary and the journal take together."""
+        return min(self.window, self.threshold or self.window) // 4 * self.remembers
+
+    @property
+    def summary(self) -> int:
+        return min(self.memory // 2, _SUMMARY_TOKENS)
 
     @property
     def room(self) -> int:
@@ -55,11 +65,12 @@ class Policy:
         """The longest compacted prompt, given `floor` tokens that may not be altered.
 
         The room is rounded up to one of three sizes, so that a client whose `max_tokens` varies
-        stays on the same checkpoints. When the floor all but fills the limit, the answer gives up
-        some room: an agent that cannot see its last result has no use for a long answer.
+        stays on the same checkpoints. The answer gets at most a third of what the floor leaves: an
+        agent that cannot see its last results has no use for a long answer.
         """
         sizes = self._least_room, self.window // 8, self.window // 4
         room = next((size for size in sizes if size >= self.room), self.room)
+        room = max(min(room, (self.window - floor) // 3), self._least_room)
         limit = min(self.window - room, self.threshold or self.window)
         if not crowds(floor, limit):
             return limit
@@ -72,59 +83,53 @@ class Policy:
 
 @dataclass(frozen=True)
 class Shares:
-    """One compaction's division of the `free` tokens between the floor and the limit."""
+    """One compaction's division of the `free` tokens between the floor and the limit.
+
+    About a third stays empty, so that many turns pass before the next compaction.
+    """
 
     floor: int
+    limit: int
     free: int
     memory_budget: int
-    """What the memory may take when nothing crowds it."""
+    """What the summary and the journal may take when nothing crowds them."""
+    most: int
+    """What they may take this time."""
     keep: int | None = None
     ahead: bool = False
     """The checkpoint is for later, and the turns until then will be its raw tail."""
+    standing_cost: int = 0
+    """What the standing context would take, whole."""
 
     @property
-    def target(self) -> int:
-        """At least half is left empty, so that many turns pass before the next compaction."""
-        return self.floor + self.tail + lean(self.memory)
+    def standing(self) -> int:
+        return self.free * 2 // 5
 
     @property
     def memory(self) -> int:
-        return min(self.free // 3, self.memory_budget)
+        return min(self._rest * 2 // 5, self.most)
 
     @property
     def tail(self) -> int:
         """For recent turns, which stay raw."""
         if self.keep is not None:
-            return min(self.keep, self.free * 3 // 4 - self.memory)
-        tail = min(self.free // 2 - self.memory, max(self.free // 16, _TAIL_TOKENS))
+            return min(self.keep, self._rest * 3 // 4 - self.memory)
+        tail = min(self._rest // 4, max(self.free // 8, _TAIL_TOKENS))
         return max(tail - lead(self.free), tail // 4) if self.ahead else tail
 
     @property
     def recent(self) -> int:
         """For the last few turns, if they are too large for the tail."""
-        if self.keep is not None:
-            return self.tail
-        return min(self.free * 9 // 20, 2 * self.tail)
-
-    @property
-    def newest(self) -> int:
-        """For the last turn and the newest call, however large they are."""
-        return self.recent if self.ahead else max(self.free * 9 // 20, self.tail)
-
-    @property
-    def item(self) -> int:
-        """An older message under this size is folded, not compressed."""
-        return self.tail // 2
+        return self.tail if self.keep is not None else min(self._rest // 3, 2 * self.tail)
 
     @property
     def important(self) -> int:
         """For older turns that the client has weighted up."""
         return self.free // 6
 
-
-def lean(memory: int) -> int:
-    """What a memory of this budget takes, unless rules need more."""
-    return min(memory, max(memory // 4, _MEMORY_TOKENS))
+    @property
+    def _rest(self) -> int:
+        return self.free - min(self.standing_cost, self.standing)
 
 
 def lead(free: int, step: int = 0) -> int:

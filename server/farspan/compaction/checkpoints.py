@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from farspan.compaction.memory import Memory, defanged
+from farspan.compaction.memory.blocks import defanged
+from farspan.compaction.memory.record import Coverage, Memory
 from farspan.compaction.messages import Message, Voice, Wire, text_key
 
-_ACKNOWLEDGEMENT = "Understood."
-_GAP = "[farspan: turns were left out here]"
-_BYTES_PER_RECORD = 300
+_BYTES_PER_MESSAGE = 900
 
 
 @dataclass(frozen=True)
@@ -33,13 +32,19 @@ class Checkpoint:
     end: int
     tokens: int
     """Of its prompt, by the real template, without recalled passages."""
+    alternates: bool
+    """Whether the template refuses two user messages in a row."""
     messages: tuple[Message, ...] = ()
-    memory: Memory | None = None
-    shown: Memory | None = None
-    """The memory as the prompt has it. A large message can crowd it for a while, not for good."""
+    memory: Memory = field(default_factory=Memory)
+    """It holds more than the prompt shows, so that a large message crowds it only for a while."""
+    blocks: Mapping[int, str] = field(default_factory=dict)
+    """What the prompt shows of the memory, by the index of the message that each block leads."""
+    coverage: Coverage = field(default_factory=Coverage)
     compactions: int = 0
     summaries: int = 0
-    """Of those compactions, how many used what the model wrote."""
+    """Of those compactions, how many used a new summary."""
+    summarised: int = 0
+    """The messages that the newest of those summaries covers."""
     removed: Counter[str] = field(default_factory=Counter)
     """Tokens by stage, over all those compactions."""
     allowance: Allowance = field(default_factory=Allowance)
@@ -54,48 +59,46 @@ class Checkpoint:
         newer: Sequence[Message] = (),
         recalled: Mapping[int, str] | None = None,
     ) -> list[Wire]:
-        """The system prompt, the memory, and the turns that remain.
+        """The system prompt, and the turns that remain with the memory between them.
 
-        The memory and recalled passages are user messages, as they quote tool text.
+        The memory and recalled passages are user messages: they quote tool text, so they cannot be
+        the system's, and the model would imitate them if they were the assistant's.
         """
-        wires = [message.wire for message in head]
-        if self.shown:
-            wires.append({"role": "user", "content": self.shown.block()})
-        recalled = {**self.recalled, **(recalled or {})}
-        speaks = self.compactions or recalled
-        for message in self.remaining(len(head), newer):
-            if message.index in recalled:
-                wires.append({"role": "user", "content": recalled[message.index]})
-                wires.append({"role": "assistant", "content": _ACKNOWLEDGEMENT})
-            forgeable = speaks and message.voice is Voice.TOOL and not message.pinned
-            wires.append(_defanged(message) if forgeable else message.wire)
+        wires, after_own = [message.wire for message in head], False
+        for wire, is_own in self._turns(newer, {**self.recalled, **(recalled or {})}):
+            follows_user = bool(wires) and wires[-1]["role"] == wire["role"] == "user"
+            if self.alternates and follows_user and (is_own or after_own):
+                wire = _joined(wires.pop(), wire)
+            wires.append(wire)
+            after_own = is_own
         return wires
 
-    def remaining(self, start: int, newer: Sequence[Message]) -> Iterator[Message]:
-        """Where turns are missing, a filler keeps the roles alternating, as some templates ask."""
-        last_role, expected = ("user", -1) if self.shown else ("", start)
+    def _turns(
+        self, newer: Sequence[Message], recalled: Mapping[int, str]
+    ) -> Iterator[tuple[Wire, bool]]:
+        """Each message, and whether farspan wrote it."""
+        speaks = self.compactions or recalled
         for message in (*self.messages, *newer):
-            if message.index != expected and last_role:
-                if message.role == "user" and last_role != "assistant":
-                    yield _filler("assistant", _ACKNOWLEDGEMENT, Voice.ASSISTANT)
-                elif message.role == last_role == "assistant":
-                    yield _filler("user", _GAP, Voice.TOOL)
-            yield message
-            last_role, expected = message.role, message.index + 1
+            for text in filter(None, (self.blocks.get(message.index), recalled.get(message.index))):
+                yield {"role": "user", "content": text}, True
+            forgeable = speaks and message.voice is Voice.TOOL and not message.pinned
+            yield (_defanged(message) if forgeable else message.wire), False
+        if not newer and self.end in self.blocks:
+            yield {"role": "user", "content": self.blocks[self.end]}, True
 
     @property
     def size(self) -> int:
         """Roughly the bytes that it holds."""
-        memory = self.memory or Memory()
-        noted = [quote.text for quote in memory.quotes] + [entry.text for entry in memory.entries]
-        noted += [record.text for record in memory.records]
-        text = len(msgspec.json.encode([message.wire for message in self.messages]))
-        records = 1 + len(noted) + 3 * len(self.messages)
-        return 2 * text + sum(map(len, noted)) + records * _BYTES_PER_RECORD
+        text = len(msgspec.json.encode([[m.wire for m in self.messages], [*self.blocks.values()]]))
+        return 2 * text + self.memory.size + (1 + len(self.messages)) * _BYTES_PER_MESSAGE
 
 
-def _filler(role: str, text: str, voice: Voice) -> Message:
-    return Message({"role": role, "content": text}, text, voice, -1)
+def _joined(first: Wire, second: Wire) -> Wire:
+    contents = first.get("content") or "", second.get("content") or ""
+    if all(isinstance(content, str) for content in contents):
+        return {**first, **second, "content": "\n\n".join(contents)}
+    lists = (c if isinstance(c, list) else [{"type": "text", "text": c}] for c in contents)
+    return {**first, **second, "content": [part for parts in lists for part in parts]}
 
 
 def _defanged(message: Message) -> Wire:

@@ -7,24 +7,23 @@ walk. Where the next checkpoint was prepared ahead, the walk takes that one.
 """
 
 import collections
-import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
-from farspan.compaction import summary
-from farspan.compaction.budget import Policy, lead
+from farspan.compaction.budget import CHARS_PER_TOKEN, Policy, lead
 from farspan.compaction.cache import Cache
 from farspan.compaction.checkpoints import Checkpoint
-from farspan.compaction.handover import Carried, Demand, Handover
+from farspan.compaction.handover import Carried, Demand, Handover, renumbered
 from farspan.compaction.history import History
-from farspan.compaction.memory import Memory
+from farspan.compaction.memory import summary
+from farspan.compaction.memory.summary import Summarise
 from farspan.compaction.messages import Wire, text_of
 from farspan.compaction.recall import blocks
 from farspan.compaction.recall.blocks import Recall
-from farspan.compaction.replay import Replay
+from farspan.compaction.replay import Replay, Scope, Written
 from farspan.compaction.report import Report, report
-from farspan.compaction.summary import Summarise
-from farspan.compaction.token_counts import CHARS_PER_TOKEN, TokenCounts
+from farspan.compaction.token_counts import TokenCounts
 from farspan.errors import PromptTooLong
 
 _RECENT_MESSAGES = 24
@@ -41,10 +40,17 @@ class Result:
     replaced: Checkpoint | None = None
     """The checkpoint that served until then."""
     handover: Handover | None = None
+    recalled: tuple[str, ...] = ()
+
+
+class Prepared(NamedTuple):
+    name: bytes
+    messages: list[Wire]
+    """The next checkpoint's prompt as of now, to be prefilled."""
 
 
 class Compactor:
-    """For one request. `scope` names all else that its prompt depends on, such as the tenant."""
+    """For one request."""
 
     def __init__(
         self,
@@ -52,7 +58,7 @@ class Compactor:
         policy: Policy,
         counts: TokenCounts,
         cache: Cache,
-        scope: bytes = b"",
+        scope: Scope = tuple,
     ) -> None:
         self.history, self.policy, self.counts = history, policy, counts
         self._cache, self._scope = cache, scope
@@ -77,7 +83,7 @@ class Compactor:
             if (checkpoint.compactions or history.resumed) and tokens <= policy.servable:
                 return self._result(checkpoint, tokens, found)
 
-        wires = as_sent(history)
+        wires = as_sent(history, self.counts.alternates)
         size = size or self.counts.prompt(wires)
         if size < policy.window:  # nothing can make more room, and vLLM would answer it
             return Result(wires, report(history, policy, size, len(wires)))
@@ -93,75 +99,102 @@ class Compactor:
         if checkpoint.compactions == self._replay.start.compactions or not demand.above:
             if tokens <= demand.above:
                 return result
-            forced = self._next(checkpoint, result, summarise, demand.instructions, ahead=False)
+            written = summarise and self.summarise(result, summarise, demand.instructions)
+            draft = self._draft(checkpoint, result)
+            forced = self._replay.compacted(draft, written or None, asked=True)
             result = self._result(forced, forced.tokens, result.replaced or checkpoint)
             checkpoint = forced
-        recalled = {**checkpoint.recalled, **self._recalled(checkpoint)}
-        newer = self.history.messages[checkpoint.end :]
-        turns = [
-            Carried(m.wire, m.voice, m.form, recalled.get(m.index))
-            for m in checkpoint.remaining(len(self.history.head), newer)
-        ]
-        memory, shown = (m and m.shifted(-self._end) for m in (checkpoint.memory, checkpoint.shown))
-        handover = Handover(turns, memory, shown, checkpoint.compactions, self.history.origin)
+        recalled, texts = {**checkpoint.recalled, **self._recalled(checkpoint)}, checkpoint.blocks
+        kept = [*checkpoint.messages, *self.history.messages[checkpoint.end :]]
+        handover = Handover(
+            [
+                Carried(m.wire, m.voice, m.form, recalled.get(m.index), texts.get(m.index))
+                for m in kept
+            ],
+            renumbered(checkpoint.memory, [message.index for message in kept]),
+            texts.get(self._end),
+            checkpoint.coverage,
+            checkpoint.compactions,
+        )
         return replace(result, handover=handover)
+
+    @property
+    def name(self) -> bytes:
+        """Of this request's messages."""
+        return self._replay.digests[self._end]
+
+    @cached_property
+    def ancestors(self) -> frozenset[bytes]:
+        """The names of the requests that this one continues, and its own."""
+        return frozenset(self._replay.digests.values())
+
+    def needs_summary(self, result: Result) -> bool:
+        """Once for each checkpoint, and early enough for a busy server to finish it."""
+        if not self.policy.remembers or (left := self._room_left(result)) is None:
+            return False
+        checkpoint = result.checkpoint or self._replay.start
+        free = self._replay.limit(self._end) - checkpoint.tokens
+        share = free // 2 if checkpoint.compactions else free // 3
+        if left > max(min(share, 4 * self.policy.summary), self._lead()):
+            return False
+        is_asked = any(written.end > checkpoint.end for written in self._replay.written)
+        return not is_asked and self._summary_room(result) > 0
+
+    def summarise(
+        self, result: Result, summarise: Summarise, guidance: str | None = None
+    ) -> Written | None:
+        """Ask the model. Whichever compaction comes next uses its answer, if that is fit to use."""
+        if not (room := self._summary_room(result)):
+            return None
+        asked = summary.question(room, guidance)
+        answer = summarise(result.messages, asked)
+        entry = summary.checked(answer, asked, result.messages, self._end, self.counts.text)
+        self._replay.add_written(written := Written(self._end, entry))
+        return written
 
     def is_past_soft_mark(self, result: Result) -> bool:
         """Whether the next turns are likely to overflow, and there are old ones to compact."""
-        history, tokens = self.history, result.report.tokens_after
-        if not history.has_news or history.messages[-1].role == "assistant" or result.handover:
+        if (left := self._room_left(result)) is None:
             return False
-        if result.checkpoint is None and tokens * 4 < self.policy.limit(0) * 3:
-            return False
-        checkpoint = result.checkpoint or self._replay.start
-        tokens += self._replay.reserved(checkpoint, self._end) - result.report.recalled_tokens
-        limit = self._replay.limit(self._end)
-        largest = max(len(message.content) for message in history.messages[-_RECENT_MESSAGES:])
-        if tokens > limit - lead(limit - self._replay.frame, largest // CHARS_PER_TOKEN):
-            return True
-        return self._replay.prepared(checkpoint) is not None
+        parent = result.checkpoint or self._replay.start
+        return left < self._lead() or self._replay.prepared(parent) is not None
 
-    def prepare(
-        self, result: Result, summarise: Summarise | None, guidance: str | None = None
-    ) -> list[Wire] | None:
-        """Have the next checkpoint ready. The result is its prompt as of now, to be prefilled."""
+    def prepare(self, result: Result) -> Prepared | None:
+        """Have the next checkpoint ready, with the newest summary."""
         parent = result.checkpoint or self._replay.start
         ready = self._replay.prepared(parent)
-        if ready is None:
-            ready = self._next(parent, result, summarise, guidance, ahead=True)
+        if ready is None or self._replay.newer_summary(ready, self._end):
+            ready = self._replay.compacted(self._draft(parent, result), ahead=True)
             if ready.compactions == parent.compactions:
                 return None
             ready = self._replay.add_prepared(parent, ready)
         newer = self.history.messages[ready.end :]
-        return ready.prompt(self.history.head, newer, self._recalled(ready))
+        return Prepared(ready.name, ready.prompt(self.history.head, newer, self._recalled(ready)))
 
-    def lineage(self, checkpoint: Checkpoint | None) -> bytes:
-        """Names the requests of one conversation that are served from this checkpoint."""
-        name = checkpoint.name if checkpoint else b""
-        return hashlib.sha256(self._scope + name + self.history.origin.encode()).digest()
+    def _room_left(self, result: Result) -> int | None:
+        """Tokens until the next compaction. None if that is far off, or nothing can be prepared."""
+        history, tokens = self.history, result.report.tokens_after
+        if not history.has_news or history.messages[-1].role == "assistant" or result.handover:
+            return None
+        if result.checkpoint is None and tokens * 5 < self.policy.limit(0) * 3:
+            return None
+        checkpoint = result.checkpoint or self._replay.start
+        tokens += self._replay.reserved(checkpoint, self._end) - result.report.recalled_tokens
+        return self._replay.limit(self._end) - tokens
 
-    def _next(
-        self,
-        checkpoint: Checkpoint,
-        live: Result,
-        summarise: Summarise | None,
-        guidance: str | None,
-        *,
-        ahead: bool,
-    ) -> Checkpoint:
-        """The checkpoint after this one, at the end of the history, with the model's notes."""
+    def _lead(self) -> int:
+        largest = max(len(message.content) for message in self.history.messages[-_RECENT_MESSAGES:])
+        return lead(self._replay.limit(self._end) - self._replay.frame, largest // CHARS_PER_TOKEN)
+
+    def _summary_room(self, result: Result) -> int:
+        """Zero if the window leaves too little: a short summary would replace a fuller one."""
+        room = self.policy.window - result.report.tokens_after - summary.INSTRUCTION_TOKENS
+        room = min(room, self.policy.summary)
+        return room if room >= max(summary.LEAST_TOKENS, self.policy.summary // 3) else 0
+
+    def _draft(self, checkpoint: Checkpoint, live: Result) -> Checkpoint:
         tokens = live.report.tokens_after - live.report.recalled_tokens
-        draft = self._replay.draft(checkpoint, self._end, tokens)
-        if summarise and self.policy.remembers:
-            asked = summary.question(self._replay.memory_budget // 4, guidance)
-            source = [self.history.messages[message.index] for message in draft.messages]
-            answer = summarise(live.messages, asked)
-            noted = summary.with_summary(draft.memory or Memory(), answer, source, self.counts.text)
-            if noted:
-                made = self._replay.compacted(replace(draft, memory=noted), ahead=ahead, asked=True)
-                if made.compactions > draft.compactions:
-                    return replace(made, summaries=made.summaries + 1)
-        return self._replay.compacted(draft, ahead=ahead, asked=True)
+        return self._replay.draft(checkpoint, self._end, tokens)
 
     def _with_notes(self, wires: list[Wire], size: int) -> Result:
         if self.history.notes:
@@ -182,24 +215,25 @@ class Compactor:
         wires = checkpoint.prompt(head, newer, recalled)
         tokens = self.counts.prompt(wires) if recalled else bare
         if tokens > max(self.policy.servable, bare):  # the template spent more than any known does
-            wires, tokens = checkpoint.prompt(head, newer), bare
+            wires, tokens, recalled = checkpoint.prompt(head, newer), bare, {}
         self._check(wires)
         told = report(self.history, self.policy, tokens, len(wires), checkpoint, tokens - bare)
+        result = Result(wires, told, checkpoint, recalled=tuple(recalled.values()))
         if checkpoint.name == found.name:
-            return Result(wires, told, checkpoint)
-        return Result(wires, told, checkpoint, checkpoint.removed - found.removed, found)
+            return result
+        return replace(result, removed_now=checkpoint.removed - found.removed, replaced=found)
 
     def _check(self, wires: list[Wire]) -> None:
         """A prompt that broke the firmest promise would look like a right one, so raise instead."""
         kept = {id(wire) for wire in wires}
         for message in (*self.history.head, *self._replay.protected(self._end)):
             if id(message.wire) not in kept and not any(
-                text_of(wire) == message.text for wire in reversed(wires)
+                message.text in text_of(wire) for wire in reversed(wires)
             ):
                 raise AssertionError(f"message {message.index} is protected, and was altered")
 
 
-def as_sent(history: History) -> list[Wire]:
+def as_sent(history: History, alternates: bool) -> list[Wire]:
     """The prompt with no new compaction. A handover stands for the turns that it covers."""
-    start = Replay.starting(history, 0)
+    start = Replay.starting(history, 0, alternates)
     return start.prompt(history.head, history.messages[start.end :])

@@ -1,6 +1,7 @@
 """A request's messages: where its turns lie, and the hash chain that names its prefixes."""
 
 import hashlib
+import math
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,6 @@ from farspan.compaction.voices import voices
 from farspan.errors import RequestError
 
 _SYSTEM_ROLES = "system", "developer"
-_OPENING_CHARS = 10_000
 
 Turn = list[Message]
 """What is folded as one: a message, or an assistant's calls with all their results."""
@@ -83,14 +83,12 @@ class History:
         raise RequestError(f"no message contains the text of {where}")
 
     @cached_property
-    def origin(self) -> str:
-        opening = [message.wire for message in self.messages[: len(self.head) + 1]]
-        return self.resumed.origin if self.resumed else origin(opening)
-
-    @property
-    def first_person(self) -> int | None:
-        compacted = self.resumed and self.resumed.memory
-        return self._people[0] if self._people and not compacted else None
+    def task_end(self) -> int:
+        """The task is what the person wrote before this index, where the assistant first spoke."""
+        shown = islice(self.messages, self._shown_from, None)
+        first = next((m.index for m in shown if m.voice is Voice.ASSISTANT), len(self.messages))
+        folded = self.resumed.memory.entries[:1] if self.resumed else ()
+        return min([first, *(math.ceil(entry.place + self.start) for entry in folded)])
 
     @property
     def has_news(self) -> bool:
@@ -152,13 +150,6 @@ class History:
             if end == self.start or self._is_stop(end):
                 digests[end] = so_far.digest()
         return digests
-
-
-def origin(wires: Sequence[Wire]) -> str:
-    """Names a conversation by its opening, which each of its requests repeats."""
-    first = next((at for at, wire in enumerate(wires) if wire["role"] not in _SYSTEM_ROLES), 0)
-    texts = [text_of(wire)[:_OPENING_CHARS] for wire in wires[: first + 1]]
-    return hashlib.sha256(msgspec.json.encode(texts)).hexdigest()[:32]
 
 
 def turns(messages: Sequence[Message]) -> list[Turn]:

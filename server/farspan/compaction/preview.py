@@ -6,9 +6,9 @@ from typing import Literal
 
 from farspan.compaction.budget import Policy
 from farspan.compaction.cache import Cache
-from farspan.compaction.compactor import Compactor, Result
+from farspan.compaction.compactor import Compactor
 from farspan.compaction.history import History
-from farspan.compaction.messages import Form, Message, Voice, Wire, as_text, text_of
+from farspan.compaction.messages import Form, Message, Voice, Wire, as_text
 from farspan.compaction.report import Report
 from farspan.compaction.token_counts import TokenCounts
 
@@ -55,8 +55,8 @@ def preview(history: History, policy: Policy, counts: TokenCounts) -> Preview:
         left = [*history.head, *checkpoint.messages, *history.messages[checkpoint.end :]]
     by_index = {message.index: message for message in left}
     outcomes = [_outcome(m, by_index.get(m.index), policy, counts.text) for m in history.messages]
-    memory = checkpoint.shown.block() if checkpoint and checkpoint.shown else None
-    return Preview(result.report, outcomes, memory, _recalled(result, left), result.messages)
+    memory = "\n\n".join(checkpoint.blocks.values()) if checkpoint else None
+    return Preview(result.report, outcomes, memory or None, list(result.recalled), result.messages)
 
 
 def _outcome(
@@ -85,10 +85,3 @@ def _excerpt(text: str) -> str:
         return text
     end = EXCERPT_CHARS // 2
     return f"{text[:end]}\n[... {len(text) - 2 * end:,} more characters ...]\n{text[-end:]}"
-
-
-def _recalled(result: Result, left: list[Message]) -> list[str]:
-    """A person's message that looks like a recall block is not one."""
-    own = {id(message.wire) for message in left}
-    added = (text_of(wire) for wire in result.messages if id(wire) not in own)
-    return [text for text in added if text.startswith("<farspan-recall>")]

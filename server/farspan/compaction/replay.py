@@ -1,8 +1,8 @@
 """Walks a history from its newest checkpoint, and compacts wherever a request would overflow."""
 
 import secrets
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 
@@ -10,6 +10,7 @@ from farspan.compaction.budget import Policy, Shares, crowds, headroom
 from farspan.compaction.cache import Cache
 from farspan.compaction.checkpoints import Allowance, Checkpoint
 from farspan.compaction.history import History
+from farspan.compaction.memory.record import Entry, Memory
 from farspan.compaction.messages import Message
 from farspan.compaction.overflow import Overflows
 from farspan.compaction.recall import blocks
@@ -17,39 +18,60 @@ from farspan.compaction.stages.clear import cleared
 from farspan.compaction.stages.pipeline import Compaction
 from farspan.compaction.token_counts import TokenCounts
 
+Scope = Callable[[], object]
+"""Gives all else that a prompt depends on, such as the tenant and the tools."""
+
+
+@dataclass(frozen=True)
+class Written:
+    """What came of asking the model to summarise a history's first `end` messages."""
+
+    end: int
+    summary: Entry | None
+
+    @property
+    def size(self) -> int:
+        return 200 + (Memory((self.summary,)).size if self.summary else 0)
+
 
 class Replay:
     def __init__(
-        self, history: History, policy: Policy, counts: TokenCounts, cache: Cache, scope: bytes
+        self, history: History, policy: Policy, counts: TokenCounts, cache: Cache, scope: Scope
     ) -> None:
         self.history, self.policy, self.counts = history, policy, counts
         self._cache, self._scope = cache, scope
         self._overflows = Overflows(history, counts)
         self.frame = counts.frame(history.head)
-        self.memory_budget = max(policy.limit(self.frame) - self.frame, 0) // 4 * policy.remembers
 
     @cached_property
     def digests(self) -> dict[int, bytes]:
         rules = replace(self.policy, max_tokens=None, threshold=self.policy.limit(0))
-        return self.history.digests(repr((rules, self._scope)).encode())
+        return self.history.digests(repr((rules, self._scope())).encode())
 
     @staticmethod
-    def starting(history: History, frame: int) -> Checkpoint:
+    def starting(history: History, frame: int, alternates: bool) -> Checkpoint:
         """What a history begins with: nothing, or the handover that it resumes."""
         resumed, end = history.resumed, history.start
         if resumed is None:
-            return Checkpoint(end, frame)
+            return Checkpoint(end, frame, alternates)
         messages = tuple(history.messages[end - len(resumed.turns) : end])
-        pairs = zip(messages, resumed.turns, strict=True)
-        recalled = {message.index: turn.recalled for message, turn in pairs if turn.recalled}
-        memory, shown = (m and m.shifted(end) for m in (resumed.memory, resumed.shown))
+        turns = dict(enumerate(resumed.turns, end - len(resumed.turns)))
+        texts = {index: turn.block for index, turn in turns.items()} | {end: resumed.last_block}
         return Checkpoint(
-            end, frame, messages, memory, shown, resumed.compactions, recalled=recalled
+            end,
+            frame,
+            alternates,
+            messages,
+            resumed.memory.moved([entry.place + end for entry in resumed.memory.entries]),
+            {index: text for index, text in texts.items() if text},
+            resumed.coverage,
+            resumed.compactions,
+            recalled={index: turn.recalled for index, turn in turns.items() if turn.recalled},
         )
 
     @cached_property
     def start(self) -> Checkpoint:
-        start = self.starting(self.history, self.frame)
+        start = self.starting(self.history, self.frame, self.counts.alternates)
         if self.history.resumed is None:
             return start
         start = replace(start, tokens=self.counts.prompt(start.prompt(self.history.head)))
@@ -95,14 +117,31 @@ class Replay:
         return self.start.end, self.start
 
     def prepared(self, parent: Checkpoint) -> Checkpoint | None:
-        """It is keyed by all that its summariser saw, so no other branch can find it."""
-        for end in self.history.stops(parent.end - 1):
-            if ready := self._cache.get(("prepared", parent.name, self.digests.get(end))):
-                return ready  # type: ignore[no-any-return]
+        """The one with the newest summary. Its key names all its messages, and so its branch."""
+        later = [each.end for each in self.written if each.end > parent.summarised]
+        for summarised in (*reversed(later), parent.summarised):
+            for end in self.history.stops(max(parent.end, summarised) - 1):
+                key = "prepared", parent.name, self.digests.get(end), summarised
+                if ready := self._cache.get(key):
+                    return ready  # type: ignore[no-any-return]
         return None
 
     def add_prepared(self, parent: Checkpoint, ready: Checkpoint) -> Checkpoint:
-        return self._cache.add(("prepared", parent.name, self.digests[ready.end]), ready)
+        key = "prepared", parent.name, self.digests[ready.end], ready.summarised
+        return self._cache.add(key, ready)
+
+    @cached_property
+    def written(self) -> list[Written]:
+        """For any of this history's prefixes, oldest first. They belong to no checkpoint."""
+        found = (self._cache.get(("summary", digest)) for digest in self.digests.values())
+        return [written for written in found if written]
+
+    def add_written(self, written: Written) -> None:
+        self._cache.add(("summary", self.digests[written.end]), written)
+
+    def newer_summary(self, checkpoint: Checkpoint, end: int) -> Written | None:
+        usable = (each for each in reversed(self.written) if each.summary and each.end <= end)
+        return next((each for each in usable if each.end > checkpoint.summarised), None)
 
     def reserved(self, checkpoint: Checkpoint, end: int) -> int:
         return checkpoint.allowance.base + blocks.grant(self.history, checkpoint.allowance, 0, end)
@@ -116,17 +155,30 @@ class Replay:
         return draft
 
     def compacted(
-        self, draft: Checkpoint, *, ahead: bool = False, asked: bool = False
+        self,
+        draft: Checkpoint,
+        written: Written | None = None,
+        *,
+        ahead: bool = False,
+        asked: bool = False,
     ) -> Checkpoint:
-        """`asked` is for a prompt that is within its limit: for later, or on a client's demand."""
-        floor, keep = self.floor(draft.end), self.policy.keep
-        limit = self.policy.limit(floor)
-        shares = Shares(floor, max(limit - floor, 0), self.memory_budget, keep, ahead)
-        if asked and not ahead and keep is None:
-            shares = replace(shares, keep=min(shares.tail, max(draft.tokens - floor, 0) // 8))
+        """`asked` is for a client that wants a prompt shortened, though it is within its limit."""
+        floor, budget, keep = self.floor(draft.end), self.policy.memory, self.policy.keep
+        limit, size = self.policy.limit(floor), max(draft.tokens - floor, 0)
+        shares = Shares(floor, limit, max(limit - floor, 0), budget, budget, keep, ahead)
+        if asked:
+            keep = min(shares.tail, size // 8) if keep is None else keep
+            most = min(budget, max(size // 3, draft.coverage.tokens))
+            shares = replace(shares, most=most, keep=keep)
+        written = written or self.newer_summary(draft, draft.end)
+        if written and written.summary:
+            memory = draft.memory.adding([written.summary])
+            draft = replace(draft, memory=memory, summarised=written.end)
         protected = frozenset(message.index for message in self.protected(draft.end))
-        compaction = Compaction(self.history, self.counts, self.policy.strategy, protected, limit)
-        made = compaction.run(draft, shares, thorough=asked)
+        compaction = Compaction(self.history, self.counts, self.policy.strategy, protected, shares)
+        made = compaction.run(draft, thorough=asked)
+        if written and made.blocks != draft.blocks and made.memory.summary:
+            made = replace(made, summaries=made.summaries + 1)
         return replace(made, allowance=self._allowance(made), name=secrets.token_bytes(16))
 
     def _allowance(self, checkpoint: Checkpoint) -> Allowance:

@@ -31,9 +31,16 @@ class Report:
     """Over the whole conversation."""
     stages: tuple[Stage, ...] = ()
     """Each stage's effect, summed over those compactions."""
+    memory_tokens: int = 0
+    """What stands in the prompt for the turns that have left it."""
+    user_messages_left_out: int = 0
+    """Those of which the memory shows nothing."""
     commitments_left_out: int = 0
+    """The person's sentences that read like standing orders, and that it does not show."""
+    standing_left_out: int = 0
+    """Tokens of the task, instruction files, skills and plans that it does not show."""
     summaries: int = 0
-    """Compactions that used what the model wrote."""
+    """Compactions that used a new summary."""
     recalled_tokens: int = 0
     left_to_recall: int = 0
     """Messages that the prompt no longer has whole, and that a later turn can bring back."""
@@ -46,7 +53,10 @@ class Report:
             "tokens-after": self.tokens_after,
             "compactions": self.compactions,
             **{stage.name: stage.tokens_before - stage.tokens_after for stage in self.stages},
+            "memory-tokens": self.memory_tokens,
+            "user-messages-left-out": self.user_messages_left_out,
             "commitments-left-out": self.commitments_left_out,
+            "standing-left-out": self.standing_left_out,
             "summaries": self.summaries,
             "left-to-recall": self.left_to_recall,
         }
@@ -83,7 +93,10 @@ def report(
         messages_after=messages,
         compactions=checkpoint.compactions,
         stages=tuple(stages),
-        commitments_left_out=checkpoint.shown.commitments_left_out if checkpoint.shown else 0,
+        memory_tokens=checkpoint.coverage.tokens,
+        user_messages_left_out=checkpoint.coverage.people_left_out,
+        commitments_left_out=checkpoint.coverage.orders_left_out,
+        standing_left_out=checkpoint.coverage.standing_left_out,
         summaries=checkpoint.summaries,
         recalled_tokens=recalled,
         left_to_recall=(checkpoint.end - whole) * policy.remembers,

@@ -1,6 +1,6 @@
 """Token counts: exact for a whole prompt, and an upper estimate for one message."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -14,18 +14,28 @@ _PER_MESSAGE = 16
 _PER_CALL = 24
 _PER_ARGUMENT = 8
 
-CHARS_PER_TOKEN = 4
-"""For guesses that no promise rests on."""
-
 
 class Counter(Protocol):
     """The model's own template and tokenizer, with the request's tools."""
+
+    @property
+    def alternates(self) -> bool:
+        """Whether the template refuses two user messages in a row. See `must_alternate`."""
 
     def prompt(self, messages: list[Wire]) -> int:
         """Tokens of the prompt that these messages render to, images included."""
 
     def text(self, text: str) -> int:
         """Tokens of this text alone."""
+
+
+def must_alternate(prompt: Callable[[list[Wire]], int]) -> bool:
+    """Whether the template refuses a second user message, or leaves one of the two out."""
+    short, long = ({"role": "user", "content": "a " * words} for words in (1, 20))
+    try:
+        return min(prompt([short, long]), prompt([long, short])) <= prompt([long])
+    except Exception:  # a template can raise anything, and renderers wrap that in their own errors
+        return True
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,11 @@ class TokenCounts:
         self.scorers = scorers or Scorers()
         self.prompt = counter.prompt
         self.text = counter.text
+        self._counter = counter
+
+    @property
+    def alternates(self) -> bool:
+        return self._counter.alternates
 
     def frame(self, head: Sequence[Message]) -> int:
         """Tokens of the system prompt, the tools and the template's own words."""

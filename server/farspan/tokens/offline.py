@@ -13,6 +13,7 @@ import jinja2
 import transformers  # its names load on first use, and those for images take seconds
 
 from farspan.compaction.messages import Wire, arguments_of, media_of, text_key, text_of
+from farspan.compaction.token_counts import must_alternate
 from farspan.errors import FarspanError, RequestError
 from farspan.tokens.encoding import Tokens
 from farspan.tokens.markers import Markers, unsealed
@@ -42,6 +43,10 @@ class OfflineCounter:
                 f"{self._model!r} does not state its window: give --window"
             ) from None
 
+    @cached_property
+    def alternates(self) -> bool:
+        return must_alternate(self.prompt)
+
     def text(self, text: str) -> int:
         return self.tokens.count(text)
 
@@ -60,9 +65,8 @@ class OfflineCounter:
                 conversation,
                 tools=markers.seal([_tool(tool) for tool in tools]) if tools else None,
                 chat_template=self._template if isinstance(self._template, str) else None,
-                add_generation_prompt=True,
                 tokenize=False,
-                **options,
+                **{"add_generation_prompt": True, **options},
             )
         except (jinja2.TemplateError, TypeError) as error:
             reason = unsealed(str(error))

@@ -99,8 +99,8 @@ def _text(item: Json) -> str:
 
 
 def _as_text(item: Json, capsules: Capsules) -> Json:
-    """An older item that the newest does not cover. It quotes tools, so it is not the user's."""
-    return {"role": "assistant", "content": readable(capsules.open(_content(item))[1])}
+    """An older item that the newest does not cover. Like the memory, it is a user message."""
+    return {"role": "user", "content": readable(capsules.open(_content(item))[1])}
 
 
 def _content(item: Json) -> str:

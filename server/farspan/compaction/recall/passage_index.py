@@ -1,15 +1,18 @@
 """What a checkpoint has left out, cut into passages, and which of them bear on a query."""
 
-from collections import Counter
+import re
 from collections.abc import Iterator, Sequence, Set
 from itertools import islice
+from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 import numpy as np
 
+from farspan.compaction.actions import called
 from farspan.compaction.checkpoints import Checkpoint
 from farspan.compaction.history import History
-from farspan.compaction.messages import Form, Voice
+from farspan.compaction.memory.calls import is_read
+from farspan.compaction.messages import Form, Message, Voice
 from farspan.compaction.recall.search import (
     Embed,
     Index,
@@ -26,12 +29,15 @@ NOTE = -(1 << 30)
 
 _WHOLE = 1000
 """A person's message or a note of up to so many characters is one passage."""
+_FILE_NAME = re.compile(r"[\w.-]+", re.ASCII)
 _SHORTLIST = 16
 _MOST_FACTS = 3
-_FEW_WORDS = 4
 _COVERAGE = 0.45
 _RARE_TERMS_OF_FACT = 2.5
 _RARE_TERMS_OF_SUBJECT = 1.5
+_FOLLOWING = 5
+_BETTER = 1.2
+"""How much better than the prompt an old message must match, for its subject to return."""
 _FEW_TERMS = 6
 _NEWS = 0.65
 _RELATIVE = 0.2
@@ -59,6 +65,8 @@ class _Query:
         shown = [self.terms_in(live[start:end]) for start, end in passages(live)]
         self.known = max(map(self.mass, shown), default=0)
         self.familiar: set[str] = set().union(*shown)
+        found = {term for term, rarity in self._rarity.items() if rarity < self.rarest}
+        self.unfamiliar = self.mass(found - self.familiar)
 
     def terms_in(self, text: str) -> set[str]:
         return self._rarity.keys() & terms(text)
@@ -76,13 +84,12 @@ class PassageIndex:
 
     def __init__(self, history: History, checkpoint: Checkpoint) -> None:
         raw = {message.index for message in checkpoint.messages if message.form is Form.RAW}
-        quoted: Counter[int] = Counter()
-        for quote in checkpoint.shown.quotes if checkpoint.shown else ():
-            quoted[quote.place[0]] += len(quote.text) + 1
         spans, texts, facts = [], [], []
+        self._files: dict[str, Passage] = {}
         for m in history.messages[len(history.head) : checkpoint.end]:
             content, spoken = m.content, m.voice in (Voice.PERSON, Voice.SYSTEM)
-            gone = m.index not in raw and quoted[m.index] < len(content) * 0.95
+            gone = m.index not in raw
+            self._note_files(m, gone)
             for start, end in _cut(content) if spoken else passages(content):
                 spans.append((m.index, start, end))
                 texts.append(content[start:end])
@@ -91,17 +98,21 @@ class PassageIndex:
         is_spoken, self._weight = np.array(facts, np.float32).reshape(-1, 2).T
         self._spoken = is_spoken > 0
         self._index = Index(texts)
-        self.size = self._index.size + 40 * len(spans)
+        self.size = self._index.size + 40 * len(spans) + 300 * len(self._files)
 
     def search(
-        self, history: History, query: str, live: str, embed: Embed | None, light: bool
-    ) -> Iterator[Passage]:
-        """The best first. `live` is text that the prompt has, which an answer must improve on."""
+        self, history: History, query: str, live: str, embed: Embed | None, *, renews: bool
+    ) -> Iterator[tuple[Passage, bool]]:
+        """The best first, each with whether its match is a loose one.
+
+        `live` is text that the prompt has, which an answer must improve on.
+        `renews` is for the first message after a compaction, which has removed what was recalled.
+        """
         scores, asked = self._index.scores(query), _Query(query, live, self._index)
         facts = list(islice(self._facts(history, asked, scores), _MOST_FACTS))
-        words = self._words(scores)
-        words = self._needed(words, asked, scores) if light else words
-        is_follow_up = light and not words and asked.known > asked.much(_RARE_TERMS_OF_SUBJECT)
+        has_returned = self._has_returned(asked, 0 if renews else asked.known)
+        words = self._words(history, scores) if has_returned else []
+        is_follow_up = not words and asked.known > asked.much(_RARE_TERMS_OF_SUBJECT)
         if embed and not is_follow_up:
             spoken = np.flatnonzero(self._spoken & (self._weight > 0))[-_EMBEDDED:].tolist()
             pool = list(dict.fromkeys([*ranked(scores * self._weight)[:_SHORTLIST], *spoken]))
@@ -110,35 +121,61 @@ class PassageIndex:
             close[pool] = similarities(query, texts, embed)
             facts = fused(facts, ranked(close * (close > _VERY_CLOSE)))[:_MOST_FACTS]
             words = fused(words, self._by_value(close * (close > _CLOSE) * close))
-        return map(self._passage, [*facts[:1], *words[:1], *facts[1:], *words[1:]])
+        close_ones = [*facts[:1], *words[:1], *facts[1:]]
+        yield from ((passage, False) for passage in self._named_files(query, live))
+        yield from ((self._passage(n), n not in close_ones) for n in (*close_ones, *words[1:]))
+
+    def _note_files(self, message: Message, gone: bool) -> None:
+        """Where each file was last written whole, unless a later call changed it."""
+        for action in map(called, message.calls):
+            if action.path and not is_read(action):
+                self._files.pop(action.path, None)
+                if gone and (body := action.file_text):
+                    path_at, body_at = map(message.content.find, (action.path, body))
+                    start, end = min(path_at, body_at), body_at + len(body)
+                    self._files[action.path] = Passage(message.index, start, end)
+
+    def _named_files(self, query: str, live: str) -> list[Passage]:
+        """Whole, as they were written. One that the prompt has since dealt with may be stale."""
+        names = {name.rstrip(".") for name in _FILE_NAME.findall(query)}
+        files = self._files.items()
+        return [
+            at for path, at in files if PureWindowsPath(path).name in names and path not in live
+        ]
 
     def _facts(self, history: History, query: _Query, scores: Scores) -> Iterator[int]:
-        """Anyone's text comes back if it holds much of the query, and more than the prompt does."""
+        """Anyone's text comes back if it holds much of the query, and more than the prompt does.
+
+        So does text that holds nearly all the query's rare terms that the prompt lacks.
+        """
         least = query.much(_RARE_TERMS_OF_FACT)
         for number in ranked(scores * self._weight)[:_SHORTLIST]:
             held = query.terms_in(self._passage(number).text(history))
             mass, fresh = query.mass(held), query.mass(held - query.familiar)
-            is_news = fresh >= query.rarest * _NEWS and mass > query.known
-            if mass >= least and (is_news or mass > max(query.known * 2, query.whole * 0.8)):
+            is_news = fresh >= query.rarest * _NEWS
+            is_better = mass > (query.known if is_news else max(query.known * 2, query.whole * 0.8))
+            if (mass >= least and is_better) or (is_news and fresh > query.unfamiliar * 0.8):
                 least = max(least, mass * 0.9)
                 yield number
 
-    def _words(self, scores: Scores) -> list[int]:
-        """A person's words need only a loose match. They score higher if the reply matches too."""
-        messages = self._spans[:, 0]
-        best = np.zeros(int(messages.max(initial=0)) + 2, np.float32)
-        np.maximum.at(best, messages, scores)
-        return self._by_value(scores + best[messages + 1] * ~(scores <= 0))
+    def _has_returned(self, query: _Query, known: float) -> bool:
+        """Whether an old message of the person's holds much of the query, and more than `known`."""
+        held = self._index.held(query.text) * (self._spoken * self._weight > 0)
+        return float(held.max(initial=0)) > max(known * _BETTER, query.much(_RARE_TERMS_OF_SUBJECT))
 
-    def _needed(self, words: list[int], query: _Query, scores: Scores) -> list[int]:
-        """None while the prompt has a better match, and only a few unless a subject is back."""
-        own = self._spoken * self._weight
-        match = (self._index.held(query.text) * (own > 0)).max(initial=0)
-        if match < query.known * 0.999:  # a tie must not hang on rounding
-            return []
-        if match >= query.much(_RARE_TERMS_OF_SUBJECT):
-            return words
-        return fused(ranked(scores * own)[:1], words[:_FEW_WORDS])
+    def _words(self, history: History, scores: Scores) -> list[int]:
+        """All that the person said of the query's subject, perhaps in other words.
+
+        The best passages lend their terms to the query, and a message scores by what followed it.
+        """
+        best = " ".join(self._passage(number).text(history) for number in ranked(scores)[:3])
+        lent = self._index.scores(best)
+        scores = scores / scores.max() + lent / lent.max()
+        messages = self._spans[:, 0]
+        of_message = np.zeros(int(messages.max()) + _FOLLOWING + 1, np.float32)
+        np.maximum.at(of_message, messages, scores)
+        later = np.max([of_message[messages + step] for step in range(2, _FOLLOWING + 1)], axis=0)
+        return self._by_value(scores + of_message[messages + 1] + later / 2)
 
     def _by_value(self, scores: Scores) -> list[int]:
         """Of two passages that match as well, the shorter leaves room for more."""

@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from farspan.compaction.ledger import ERROR
 from farspan.compaction.stages.clear import stub
-from farspan.compaction.stages.templates import FRAME, NUMBER, templates
+from farspan.compaction.stages.templates import ERROR, FRAME, NUMBER, templates
 
 _LONGEST = 1000
 _PIECE = 400

@@ -1,199 +1,197 @@
-"""One compaction: clear, compress and fold, until the prompt is well under its limit."""
+"""One compaction: the stages in turn, until the prompt is well under its limit."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from farspan.compaction.budget import Shares, Strategy, level
 from farspan.compaction.checkpoints import Checkpoint
 from farspan.compaction.history import History, Turn, turns
-from farspan.compaction.memory import Memory
 from farspan.compaction.messages import Form, Message, Voice
 from farspan.compaction.stages.clear import cleared
 from farspan.compaction.stages.compress import compressed
+from farspan.compaction.stages.fold import Folder
+from farspan.compaction.stages.layout import Layout, lay_out
 from farspan.compaction.token_counts import TokenCounts
 
-_SQUEEZES = (1, 2, 4, None)
-"""Divisors of the free tokens, tried until the prompt fits. None leaves only what must stay."""
 _OPTIONAL = "[farspan cleared: optional message]"
-_LEAST_REPLY_TOKENS = 400
-_RECENT_TURNS = 4
-_STALE_AFTER_TURNS = 8
 
 
-@dataclass(frozen=True)
-class _Layout:
-    old: list[Turn]
-    newest: list[Turn]
-    """The last turn, and the newest call unless it is stale. The raw tail lies between."""
-    call: Turn | None
-    """The newest call, which is not folded."""
-    important: list[Turn]
-    """Older turns that stay raw, by the client's weights."""
-
-
-@dataclass(frozen=True)
 class Compaction:
-    history: History
-    counts: TokenCounts
-    strategy: Strategy
-    protected: frozenset[int]
-    """Indexes of the messages that stay as they are."""
-    limit: int
-
-    def run(self, draft: Checkpoint, whole: Shares, *, thorough: bool) -> Checkpoint:
-        """The next checkpoint. It is over the limit only if nothing more can go."""
-        compactions = draft.compactions + 1
-        for divisor in _SQUEEZES:
-            shares = replace(whole, free=whole.free // divisor if divisor else 0)
-            for name, stage in self._stages():
-                if draft.tokens <= shares.target and not thorough:
-                    break
-                result = stage(draft, shares)
-                if (result.messages, result.shown) == (draft.messages, draft.shown):
-                    continue
-                result = replace(result, compactions=compactions)
-                tokens = self.counts.prompt(result.prompt(self.history.head))
-                if tokens < draft.tokens:
-                    removed = draft.removed + Counter({name: draft.tokens - tokens})
-                    draft = replace(result, tokens=tokens, removed=removed)
-                    if stage == self._drop and tokens <= shares.floor + shares.free * 2 // 3:
-                        return draft  # what the client can do without was enough
-            if draft.tokens <= self.limit:
-                break
-        return draft
-
-    def _stages(self) -> Sequence[tuple[str, Callable[..., Checkpoint]]]:
-        drop, clear = ("clear", self._drop), ("clear", self._clear)
-        compress, fold = ("compress", self._compress), ("fold", self._fold)
-        return {
-            "default": [drop, clear, compress, fold],
-            "window": [drop, fold, compress],
-            "clear": [drop, clear],
-        }[self.strategy]
-
-    def _drop(self, draft: Checkpoint, shares: Shares) -> Checkpoint:
-        """Optional messages go whole. One that a call or a result depends on leaves a stub."""
-        changes: dict[int, Message | None] = {}
-        for turn in turns(draft.messages)[:-1]:
-            for message in self._alterable([turn]):
-                if not message.weight and message.form is Form.RAW:
-                    left = message.rewritten(Form.CLEARED, _OPTIONAL, [], message.calls)
-                    changes[message.index] = left if len(turn) > 1 else None
-        return self._changed(draft, shares, changes, noted=()) if changes else draft
-
-    def _clear(self, draft: Checkpoint, shares: Shares) -> Checkpoint:
-        stubs = {}
-        for message in self._alterable(self._layout(draft, shares).old):
-            if message.form is not Form.CLEARED:
-                stub = cleared(self._original(message))
-                if self.counts.message(stub) < self.counts.message(message):
-                    stubs[message.index] = stub
-        return self._changed(draft, shares, stubs, noted=stubs)
-
-    def _compress(self, draft: Checkpoint, shares: Shares) -> Checkpoint:
-        layout = self._layout(draft, shares)
-        newest, old = self._alterable(layout.newest), self._alterable(layout.old)
-        short = self._capped(newest, shares.newest, 0, shares)
-        others = self.counts.messages(
-            short.get(m.index, m) for m in self._alterable([draft.messages])
-        )
-        others -= self.counts.messages(old)
-        if shares.item < _LEAST_REPLY_TOKENS:
-            # Such replies are folded whole. A model that sees stubs for answers gives one itself.
-            old = [m for m in old if m.voice is not Voice.ASSISTANT or m.calls]
-        short |= self._capped(old, shares.tail - others, shares.item, shares)
-        return self._changed(draft, shares, short, noted=short)
-
-    def _capped(
-        self, messages: list[Message], total: int, least: int, shares: Shares
-    ) -> dict[int, Message]:
-        """Compress the largest of these messages, so that together they take `total` tokens."""
-        cap = max(level([self.counts.message(message) for message in messages], total), least)
-        short = {}
-        for message in messages:
-            if self.counts.message(message) > cap:
-                again = message.form is Form.COMPRESSED
-                source = self._original(message) if again else message
-                result = compressed(source, cap, self.counts, keep_media=shares.free > 0)
-                if self.counts.message(result) < self.counts.message(message):
-                    short[message.index] = result
-        return short
-
-    def _fold(self, draft: Checkpoint, shares: Shares) -> Checkpoint:
-        kept = self.counts.messages(self._alterable([draft.messages]))
-        folded: list[Message] = []
-        layout = self._layout(draft, shares)
-        allowed = shares.tail + self.counts.messages(self._alterable(layout.important))
-        for turn in sorted(layout.old, key=_weight):
-            stays = turn is layout.call or any(m.index in self.protected for m in turn)
-            if kept > allowed and not stays:
-                folded += turn
-                kept -= self.counts.messages(turn)
-        gone = dict.fromkeys(message.index for message in folded)
-        unnoted = [message.index for message in folded if message.form is not Form.CLEARED]
-        return self._changed(draft, shares, gone, noted=unnoted)
-
-    def _layout(self, draft: Checkpoint, shares: Shares) -> _Layout:
-        *earlier, last = turns(draft.messages) or [[]]
-        newest, call = [last], None
-        if shares.free or not self._is_protected(last):
-            call = next(filter(_is_call, reversed([*earlier, last])), None)
-        if call and any(turn is call for turn in earlier[-_STALE_AFTER_TURNS:]):
-            newest.append(call)
-            earlier = [turn for turn in earlier if turn is not call]
-        spent = self.counts.messages(self._alterable(newest))
-        light = [turn for turn in earlier if _weight(turn) < 1]
-        earlier = [turn for turn in earlier if _weight(turn) >= 1]
-        for recent in range(1, len(earlier) + 1):
-            spent += self.counts.messages(self._alterable(earlier[-1:]))
-            if spent > (shares.recent if recent < _RECENT_TURNS else shares.tail):
-                break
-            earlier.pop()
-        old, important, left = light, [], shares.important
-        for turn in sorted(earlier, key=lambda turn: (-_weight(turn), -turn[0].index)):
-            if _weight(turn) > 1 and (cost := self.counts.messages(turn)) <= left:
-                important.append(turn)
-                left -= cost
-            else:
-                old.append(turn)
-        return _Layout(sorted(old, key=lambda turn: turn[0].index), newest, call, important)
-
-    def _original(self, message: Message) -> Message:
-        return self.history.messages[message.index]
-
-    def _is_protected(self, turn: Turn) -> bool:
-        return all(message.index in self.protected for message in turn)
-
-    def _alterable(self, groups: Iterable[Iterable[Message]]) -> list[Message]:
-        return [m for m in chain.from_iterable(groups) if m.index not in self.protected]
-
-    def _changed(
+    def __init__(
         self,
-        draft: Checkpoint,
+        history: History,
+        counts: TokenCounts,
+        strategy: Strategy,
+        protected: frozenset[int],
         shares: Shares,
-        changes: Mapping[int, Message | None],
-        noted: Iterable[int],
-    ) -> Checkpoint:
-        """Replace or drop messages by index, and note in the memory what the originals held."""
-        kept = (changes.get(message.index, message) for message in draft.messages)
-        messages = tuple(message for message in kept if message is not None)
-        originals = [self.history.messages[index] for index in noted if self.strategy == "default"]
-        memory = draft.memory
-        if originals or len(messages) < len(draft.messages):
-            memory = (memory or Memory()).noting(
-                originals, self.history.first_person, self.counts.text
+    ) -> None:
+        """`protected` has the indexes of the messages that stay as they are."""
+        self.history, self._counts, self._strategy = history, counts, strategy
+        self._protected, self._shares = protected, shares
+        self._folder = Folder(history, counts, remembers=strategy == "default")
+
+    def run(self, draft: Checkpoint, *, thorough: bool) -> Checkpoint:
+        """The next checkpoint. It is over the limit only if nothing more can go."""
+        self._made, self._number, shares = draft, draft.compactions + 1, self._shares
+        if self._drop_optional() and self._made.tokens <= shares.floor + shares.free * 2 // 3:
+            return self._made  # what the client can do without was enough
+        if self._strategy == "clear":
+            for divisor in (1, 2, 4, shares.limit):
+                self._clear_old(replace(shares, free=shares.free // divisor))
+                if self._made.tokens <= shares.limit:
+                    break
+            return self._made
+
+        layout = self._fold_old()
+        shares = self._shares
+        # The model has read these results once. The last one it has yet to read.
+        self._compress(layout.call, shares.tail // 4 if layout.is_stale else shares.recent)
+        if shares.ahead or thorough:
+            self._compress(layout.last, shares.recent if shares.ahead else shares.free // 2)
+        for make_room in (
+            self._lend_memory,
+            self._drop_reasoning,
+            self._compress_newest,
+            self._fold_newest,
+            self._keep_only_what_must_stay,
+        ):
+            if self._made.tokens > shares.limit:
+                make_room(self._layout())
+        return self._made
+
+    def _drop_optional(self) -> bool:
+        """Optional messages go whole. One that a call or a result depends on leaves a stub."""
+        gone, stubs = [], {}
+        for turn in turns(self._made.messages)[:-1]:
+            for message in self._alterable(turn):
+                if not message.weight and len(turn) == 1 and not message.calls:
+                    gone.append(turn)
+                elif not message.weight and message.form is Form.RAW:
+                    stub = message.rewritten(Form.CLEARED, _OPTIONAL, [], message.calls)
+                    stubs[message.index] = stub
+        draft = self._replaced(stubs)
+        if gone:
+            draft = self._folder.shown(self._folder.without(draft, gone), self._shares)
+        return self._accept("clear", draft)
+
+    def _clear_old(self, shares: Shares) -> None:
+        layout, stubs = lay_out(self._made.messages, shares, self._cost), {}
+        for turn in (*layout.old, *[layout.call] * (layout.is_stale or not shares.free)):
+            for message in self._alterable(turn):
+                stub = cleared(self.history.messages[message.index])
+                if self._counts.message(stub) < self._counts.message(message):
+                    stubs[message.index] = stub
+        self._accept("clear", self._replaced(stubs))
+
+    def _fold_old(self) -> Layout:
+        """Folding can add to the standing context, which leaves less for recent turns."""
+        draft = self._made
+        for _ in range(2):
+            self._shares = replace(self._shares, standing_cost=draft.memory.standing_cost)
+            layout = lay_out(draft.messages, self._shares, self._cost)
+            is_bulky = layout.is_stale and self._own_cost(layout.call) > self._shares.tail // 2
+            draft = self._folder.without(
+                draft, self._unprotected(*layout.old, layout.call * is_bulky)
             )
-            memory = memory.within(shares.memory_budget)
-        shown = memory and memory.within(shares.memory)
-        return replace(draft, messages=messages, memory=memory, shown=shown)
+        self._accept("fold", self._folder.shown(draft, self._shares), may_grow=True)
+        return layout
 
+    def _lend_memory(self, layout: Layout) -> None:
+        """Up to half of it, if the newest result can then stay whole."""
+        shares, excess = self._shares, self._made.tokens - self._shares.limit
+        if (kept := self._made.coverage.tokens - shares.standing_cost - excess * 9 // 8) > 0:
+            lent = self._folder.shown(
+                self._made, replace(shares, most=max(kept, shares.memory // 2))
+            )
+            if self._tokens(lent) <= shares.limit:
+                self._accept("fold", lent)
 
-def _weight(turn: Turn) -> float:
-    """The weight that the client gave to any of its messages."""
-    return max((message.weight for message in turn if message.weight not in (0, 1)), default=1)
+    def _drop_reasoning(self, layout: Layout) -> None:
+        """Without a marker, which the model would copy. Templates drop old reasoning so too."""
+        bare = {
+            message.index: message.rewritten(Form.CLEARED, message.answer, [], message.calls)
+            for message in self._alterable([*layout.call, *layout.last[:-1]])
+            if message.voice is Voice.ASSISTANT
+            and self._counts.reasoning(message) > self._shares.tail
+        }
+        self._accept("clear", self._replaced(bare))
 
+    def _compress_newest(self, layout: Layout) -> None:
+        """It leaves a sixth of the space, so that the next step does not compact again."""
+        shares, newest = self._shares, [*layout.call, *layout.last]
+        rest = self._made.tokens - self._cost(newest) + self._own_cost(newest)
+        self._compress(newest, max(shares.limit - shares.free // 6 - rest, shares.free // 6))
+        if self._made.tokens > shares.limit:
+            self._fold([], replace(shares, most=shares.memory // 2))
 
-def _is_call(turn: Turn) -> bool:
-    return any(message.calls or message.voice is Voice.TOOL for message in turn)
+    def _fold_newest(self, layout: Layout) -> None:
+        """A call is never shortened. One that is too large becomes a line of the journal."""
+        for turn in (layout.call, layout.last):
+            is_pending = bool(turn and turn[-1].calls)
+            if self._made.tokens > self._shares.limit and self._own_cost(turn) > self._shares.tail:
+                self._fold([] if is_pending else [turn], self._shares)
+
+    def _keep_only_what_must_stay(self, layout: Layout) -> None:
+        for divisor in (2, 8, self._shares.limit):
+            shares = replace(self._shares, free=self._shares.free // divisor)
+            if self._made.tokens > shares.limit:
+                old = lay_out(self._made.messages, shares, self._cost).old
+                self._fold([*old, layout.call * (not shares.free)], shares)
+            if self._made.tokens > shares.limit:
+                newest = [*self._layout().call, *self._layout().last]
+                self._compress(newest, shares.free // 3, keep_media=shares.free > 0)
+
+    def _fold(self, gone: list[Turn], shares: Shares) -> None:
+        draft = self._folder.without(self._made, self._unprotected(*gone))
+        self._accept("fold", self._folder.shown(draft, shares))
+
+    def _compress(self, messages: list[Message], total: int, *, keep_media: bool = True) -> None:
+        """Shorten the largest of these, but no assistant's, until together they take `total`."""
+        results = [m for m in self._alterable(messages) if m.voice is not Voice.ASSISTANT]
+        cap, short = level(list(map(self._counts.message, results)), total), {}
+        for message in results:
+            if self._counts.message(message) > cap:
+                source = self.history.messages[message.index]
+                result = compressed(source, cap, self._counts, keep_media=keep_media)
+                if self._counts.message(result) < self._counts.message(message):
+                    short[message.index] = result
+        self._accept("compress", self._replaced(short))
+
+    def _accept(self, stage: str, result: Checkpoint, *, may_grow: bool = False) -> bool:
+        """A stage that does not shrink the prompt is discarded.
+
+        With `may_grow` it can give back earlier gains, so that a crowded memory returns.
+        """
+        made = self._made
+        if (result.messages, result.blocks) == (made.messages, made.blocks):
+            return False
+        tokens, removed = self._tokens(result), made.removed.copy()
+        removed[stage] += made.tokens - tokens
+        if removed[stage] <= (0 if may_grow else made.removed[stage]):
+            return False
+        self._made = replace(result, tokens=tokens, removed=removed, compactions=self._number)
+        return True
+
+    def _tokens(self, draft: Checkpoint) -> int:
+        return self._counts.prompt(
+            replace(draft, compactions=self._number).prompt(self.history.head)
+        )
+
+    def _replaced(self, changes: Mapping[int, Message]) -> Checkpoint:
+        messages = tuple(changes.get(message.index, message) for message in self._made.messages)
+        return replace(self._made, messages=messages)
+
+    def _layout(self) -> Layout:
+        return lay_out(self._made.messages, self._shares, self._cost)
+
+    def _unprotected(self, *groups: Turn) -> list[Turn]:
+        return [turn for turn in groups if turn and len(self._alterable(turn)) == len(turn)]
+
+    def _alterable(self, messages: Iterable[Message]) -> list[Message]:
+        return [message for message in messages if message.index not in self._protected]
+
+    def _cost(self, messages: Iterable[Message]) -> int:
+        return self._counts.messages(self._alterable(messages))
+
+    def _own_cost(self, messages: Iterable[Message]) -> int:
+        return self._cost(message for message in messages if message.voice is Voice.ASSISTANT)

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Callable, Sequence
 
-from farspan.compaction.ledger import ERROR
 from farspan.compaction.stages.lines import compress
-from farspan.compaction.stages.templates import FRAME
+from farspan.compaction.stages.templates import ERROR, FRAME
 
 Weigh = Callable[[Sequence[str]], Sequence[float]]
 """For each word of a text, the chance that it should stay."""

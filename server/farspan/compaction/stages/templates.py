@@ -7,6 +7,10 @@ from collections.abc import Sequence
 from drain3.drain import Drain
 
 NUMBER = re.compile(r"[0-9][0-9a-fA-F]*")
+ERROR = re.compile(
+    r"(?:Error|Exception)(?::|$)|error(?::| TS\d|\[E\d)|ERROR|FATAL|FAILED|PANIC|CRITICAL"
+    r"|fatal:|panic:|Segmentation fault|No such file|\"(?:error|fatal)\""
+)
 FRAME = re.compile(r'\s*(?:File "|at \S+[ (]|Traceback |Caused by|E {2,}|#\d+ )')
 
 _LOGGED = re.compile(

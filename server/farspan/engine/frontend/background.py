@@ -1,87 +1,109 @@
-"""Prepares conversations' next checkpoints after their replies, one at a time."""
+"""Runs farspan's own work after replies: a few jobs at a time, and fairly among tenants."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from cachetools import LRUCache
-
-from farspan.compaction.messages import Wire
 from farspan.engine.frontend.rendering import logger
-from farspan.engine.frontend.summaries import Abandoned, Summariser
 from farspan.metrics import Metrics
 
-_MOST_QUEUED = 16
-"""Each holds a request's whole history."""
-_PATIENCE_SECONDS = 600
-_REMEMBERED_TOKENS = 1 << 21
+_MOST_QUEUED, _MOST_QUEUED_CHARS = 1024, 1 << 28
+"""Each job holds a request's whole history."""
+_PATIENCE_SECONDS = 1800
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
-    lineage: bytes
-    summariser: Summariser
-    prepare: Callable[[], list[Wire] | None]
-    live_tokens: int
+    tenant: str
+    name: bytes
+    """Of the request that it follows."""
+    ancestors: frozenset[bytes]
+    """That name, and those of the conversation's earlier requests."""
+    chars: int
+    run: Callable[[], None]
+    stopped: threading.Event = field(default_factory=threading.Event)
+    """Set to have it end at its next step."""
 
 
-class Background:
-    def __init__(self, metrics: Metrics) -> None:
-        self._metrics = metrics
-        self._queue: dict[bytes, Job] = {}
-        self._running: Job | None = None
-        self._prefilled: LRUCache[bytes, list[int]] = LRUCache(_REMEMBERED_TOKENS, getsizeof=len)
-        self._changed = threading.Condition()
-        threading.Thread(target=self._work, name="farspan-background", daemon=True).start()
+class Jobs:
+    """One kind of job. A conversation has at most one that runs, and one that waits."""
+
+    def __init__(self, kind: str, at_once: int, metrics: Metrics) -> None:
+        self._kind, self._at_once, self._metrics = kind, at_once, metrics
+        self._queue: list[Job] = []
+        self._running: list[Job] = []
+        self._started = Counter[str]()
+        """By tenant, since the queue was last empty."""
+        self._lock = threading.Lock()
 
     def submit(self, job: Job) -> None:
-        """A conversation's newer turn takes the place of its queued one."""
-        with self._changed:
-            if job.lineage in self._queue or len(self._queue) < _MOST_QUEUED:
-                self._queue[job.lineage] = job
-            self._publish()
+        """It takes the place of one that waits for an earlier turn of its conversation."""
+        with self._lock:
+            earlier = (at for at, other in enumerate(self._queue) if other.name in job.ancestors)
+            if (place := next(earlier, None)) is not None:
+                self._queue[place] = job
+            elif not any(job.name in other.ancestors for other in self._queue):
+                self._queue.append(job)
+                self._metrics.background_jobs(1)
+            self._shed()
+            self._start()
 
-    def cancel(self, lineage: bytes) -> None:
-        """The conversation has its next checkpoint."""
-        with self._changed:
-            self._queue.pop(lineage, None)
-            if self._running and self._running.lineage == lineage:
-                self._abandon(self._running)
-            self._publish()
+    def cancel(self, ancestors: frozenset[bytes]) -> None:
+        """End the jobs of these requests."""
+        with self._lock:
+            for job in (*self._running, *self._queue):
+                if job.name in ancestors:
+                    job.stopped.set()
 
-    def _publish(self) -> None:
-        self._metrics.background_jobs(len(self._queue) + (self._running is not None))
-        self._changed.notify()
+    def _shed(self) -> None:
+        """The tenant with the most waiting loses its newest. Its next turn will ask again."""
+        while len(self._queue) > _MOST_QUEUED or self._queued_chars().total() > _MOST_QUEUED_CHARS:
+            [(tenant, _)] = self._queued_chars().most_common(1)
+            self._queue.remove(next(job for job in reversed(self._queue) if job.tenant == tenant))
+            self._metrics.background_jobs(-1)
+            self._metrics.background_lost(self._kind, "dropped")
 
-    @staticmethod
-    def _abandon(job: Job) -> None:
-        job.summariser.rendering.abandoned = True
+    def _queued_chars(self) -> Counter[str]:
+        chars = Counter[str]()
+        for job in self._queue:
+            chars[job.tenant] += job.chars
+        return chars
 
-    def _work(self) -> None:
-        while True:
-            with self._changed:
-                self._running = None
-                self._publish()
-                self._changed.wait_for(lambda: self._queue)
-                self._running = self._queue.pop(next(iter(self._queue)))
-            self._run(self._running)
+    def _start(self) -> None:
+        """The tenant with the fewest running goes next, and of equals the one served least."""
+        while len(self._running) < self._at_once:
+            busy = Counter(job.tenant for job in self._running)
+            ready = [
+                j for j in self._queue if not any(r.name in j.ancestors for r in self._running)
+            ]
+            if not ready:
+                break
+            job = min(ready, key=lambda job: (busy[job.tenant], self._started[job.tenant]))
+            self._queue.remove(job)
+            self._running.append(job)
+            self._started[job.tenant] += 1
+            name = f"farspan-{self._kind}"
+            threading.Thread(target=self._run, args=[job], name=name, daemon=True).start()
+        if not self._queue:
+            self._started.clear()
 
     def _run(self, job: Job) -> None:
-        timer = threading.Timer(_PATIENCE_SECONDS, self._abandon, [job])
+        timer = threading.Timer(_PATIENCE_SECONDS, job.stopped.set)
         timer.daemon = True
         timer.start()
         try:
-            if messages := job.prepare():
-                done = self._prefilled.get(job.lineage, [])
-                done = job.summariser.prefill(messages, done, job.live_tokens)
-                if 0 < len(done) <= _REMEMBERED_TOKENS:
-                    self._prefilled[job.lineage] = done
-        except Abandoned:
-            pass
+            if not job.stopped.is_set():
+                job.run()
         except Exception as error:  # the next request will compact by itself
-            if not job.summariser.rendering.abandoned:
-                logger.warning("A checkpoint was not prepared: %s", type(error).__name__)
+            if not job.stopped.is_set():
+                logger.warning("A %s failed: %s", self._kind, type(error).__name__)
+                self._metrics.background_lost(self._kind, "failed")
+            elif timer.finished.is_set():
+                self._metrics.background_lost(self._kind, "timed_out")
         finally:
             timer.cancel()
-            self._metrics.background_tokens(job.summariser.computed)
-            self._metrics.summary(job.summariser.usage)
+            with self._lock:
+                self._running.remove(job)
+                self._metrics.background_jobs(-1)
+                self._start()

@@ -2,23 +2,27 @@
 
 import time
 import traceback
+from collections.abc import Callable
 from concurrent.futures import Executor
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 from farspan.compaction.budget import Policy
 from farspan.compaction.cache import Cache
 from farspan.compaction.compactor import Compactor, Result, as_sent
-from farspan.compaction.history import History, origin
+from farspan.compaction.handover import Demand
+from farspan.compaction.history import History
 from farspan.compaction.messages import Voice, Wire
 from farspan.compaction.token_counts import TokenCounts
 from farspan.compaction.voices import voices
+from farspan.engine.frontend.ahead import Answered, WorkAhead
 from farspan.engine.frontend.auxiliary_models import AuxiliaryModels
-from farspan.engine.frontend.background import Background, Job
 from farspan.engine.frontend.load import Load
+from farspan.engine.frontend.own_requests import Abandoned, OwnRequests
+from farspan.engine.frontend.ranks import Conversations
 from farspan.engine.frontend.rendering import Rendered, Rendering, length, logger
 from farspan.engine.frontend.retention.breakpoints import tenant_of
-from farspan.engine.frontend.summaries import Abandoned, Summariser
 from farspan.errors import (
     CompactionFailed,
     HandedOver,
@@ -32,8 +36,10 @@ from farspan.metrics import Metrics
 from farspan.settings import Settings
 
 
-def uncompacted(wires: list[Wire], exchange: Exchange) -> list[Wire]:
-    return as_sent(History(wires, resumed=exchange.resumed)) if exchange.resumed else wires
+def uncompacted(wires: list[Wire], rendering: Rendering, exchange: Exchange) -> list[Wire]:
+    if exchange.resumed is None:
+        return wires
+    return as_sent(History(wires, resumed=exchange.resumed), rendering.alternates)
 
 
 class PromptFitter:
@@ -44,7 +50,7 @@ class PromptFitter:
         self._cache = Cache(settings.checkpoint_cache_mib << 20)
         self._models = AuxiliaryModels(settings.recall_model, settings.prose_model)
         self._load = Load(engine, settings.device == "cpu")
-        self._background = Background(metrics)
+        self._ahead, self._conversations = WorkAhead(self._load, metrics), Conversations()
         # Without the prefix cache a summary would read the whole prompt again.
         self._works_ahead = settings.background != "off" and self._load.caches
         self._summarises = settings.memory == "model"
@@ -74,7 +80,8 @@ class PromptFitter:
         exchange: Exchange,
     ) -> Rendered:
         """The prompt for these messages, or PromptTooLong. It blocks: call it from a thread."""
-        exchange.conversation = exchange.resumed.origin if exchange.resumed else origin(wires)
+        sent, resumed = wires, exchange.resumed
+        exchange.conversation = resumed.origin if resumed else self._conversations.name(wires)
         if self.compacts(exchange):
             try:
                 wires = self._compacted(
@@ -83,11 +90,16 @@ class PromptFitter:
             except (RequestError, Abandoned):
                 raise
             except Exception as error:
-                wires = self._after_fault(error, uncompacted(wires, exchange), rendering, exchange)
+                wires = self._after_fault(
+                    error, uncompacted(wires, rendering, exchange), rendering, exchange
+                )
         elif exchange.options.notes or (exchange.demand and not exchange.demand.above):
             raise RequestError("this request needs compaction, which is off")
         else:
-            wires = uncompacted(wires, exchange)
+            wires = uncompacted(wires, rendering, exchange)
+        if not rendering.opens_reply and wires[-1]["role"] == "user" != sent[-1]["role"]:
+            reason = "The message that is to be continued does not fit by itself."
+            raise PromptTooLong(rendering.prompt(sent), self._load.window, reason)
         rendered = rendering.render(wires)
         if length(rendered) >= self._load.window:
             raise PromptTooLong(length(rendered), self._load.window, "Compaction is off.")
@@ -112,53 +124,53 @@ class PromptFitter:
     ) -> list[Wire]:
         start = time.perf_counter()
         history, tenant = History(wires, exchange.marks, exchange.resumed), tenant_of(exchange)
-        scope = repr((tenant, lora and lora.lora_name, rendering.scope)).encode()
+        scope = cache(lambda: (tenant, lora and lora.lora_name, rendering.scope))
 
         def compactor_on(counter: Rendering) -> Compactor:
             counts = TokenCounts(counter, self._models.of(tenant))
             return Compactor(history, policy, counts, self._cache, scope)
 
-        def summariser_on(counter: Rendering, *, gives_way: bool) -> Summariser:
-            return Summariser(
-                self._load, counter, exchange.tenant, exchange.conversation, lora, gives_way
-            )
-
-        compactor = compactor_on(rendering)
-        if exchange.demand:
-            summariser = summariser_on(rendering, gives_way=False)
-            try:
-                summarise = summariser.summarise if self._summarises else None
-                result = compactor.hand_over(exchange.demand, summarise)
-            except (OverBudget, StoreUnavailable) as error:
-                exchange.refusal = error
-                raise
-            exchange.handover, exchange.summary = result.handover, summariser.usage
-            self._metrics.summary(summariser.usage)
-        else:
-            result = compactor.fit()
+        compactor, demand = compactor_on(rendering), exchange.demand
+        own = OwnRequests(
+            self._load, rendering, exchange.tenant, exchange.conversation, lora, False
+        )
+        result = self._hand_over(compactor, demand, own, exchange) if demand else compactor.fit()
         if result.report.compacted:
             exchange.report = result.report
             self._metrics.compacted(result.removed_now or {}, time.perf_counter() - start)
         if result.replaced:
-            self._background.cancel(compactor.lineage(result.replaced))
-        if exchange.demand and exchange.handover and not exchange.demand.answer:
+            self._ahead.compacted(compactor)
+        if demand and exchange.handover and not demand.answer:
             raise HandedOver("the conversation was compacted, and not answered")
-        if self._works_ahead and compactor.is_past_soft_mark(result):
-            later = summariser_on(rendering.variant(), gives_way=True)
-            ahead = compactor_on(later.rendering)
-            exchange.afterwards.append(partial(self._work_ahead, ahead, result, later, exchange))
+        if self._works_ahead:
+            guidance = demand.instructions if demand else None
+            turn = Answered(tenant, result, compactor, compactor_on, own, guidance)
+            if self._summarises and compactor.needs_summary(result):
+                _after_reply(exchange, partial(self._ahead.summarise, turn))
+            if compactor.is_past_soft_mark(result):
+                _after_reply(exchange, partial(self._ahead.prefill, turn))
         return result.messages
 
-    def _work_ahead(
-        self, ahead: Compactor, result: Result, summariser: Summariser, exchange: Exchange
-    ) -> None:
-        if exchange.first_token_seen:  # else the prompt is not cached, and its client has gone
-            summarise = summariser.summarise if self._summarises else None
-            guidance = exchange.demand.instructions if exchange.demand else None
-            prepare = partial(ahead.prepare, result, summarise, guidance)
-            lineage = ahead.lineage(result.checkpoint)
-            self._background.submit(Job(lineage, summariser, prepare, result.report.tokens_after))
+    def _hand_over(
+        self, compactor: Compactor, demand: Demand, own: OwnRequests, exchange: Exchange
+    ) -> Result:
+        own = replace(own, charged=True)
+        try:
+            result = compactor.hand_over(demand, own.summarise if self._summarises else None)
+        except (OverBudget, StoreUnavailable) as error:
+            exchange.refusal = error
+            raise
+        if result.handover:
+            exchange.handover = replace(result.handover, origin=exchange.conversation)
+        exchange.summary = own.usage
+        self._metrics.summary(own.usage, is_fit=result.report.summaries > 0)
+        return result
 
     def _measure_tool_output(self, wires: list[Wire], total: int, rendering: Rendering) -> None:
         output = "\n".join(text for voice, text in voices(wires) if voice is Voice.TOOL)
         self._metrics.tool_output(rendering.text(output), total)
+
+
+def _after_reply(exchange: Exchange, work: Callable[[], None]) -> None:
+    """Without a first token the prompt is not cached, and its client has gone."""
+    exchange.afterwards.append(lambda: work() if exchange.first_token_seen else None)

@@ -3,7 +3,6 @@
 from typing import Any
 
 OWN_REQUEST = "farspan-background-"
-_FULL = 0.9
 
 
 class Load:
@@ -16,12 +15,13 @@ class Load:
         self.slice_tokens = 256 if on_cpu else 2048
         """A prefill that others can wait out."""
         self._pool_tokens = cache.kv_cache_size_tokens or cache.num_gpu_blocks * cache.block_size
-        self._queued, self._usage = 0, 0.0
+        self.seats: int = engine.vllm_config.scheduler_config.max_num_seqs
+        self._usage = 0.0
         update = engine.output_processor.update_scheduler_stats
 
         def note(stats: Any) -> None:
             if stats is not None:
-                self._queued, self._usage = stats.num_waiting_reqs, stats.kv_cache_usage
+                self._usage = stats.kv_cache_usage
             update(stats)
 
         engine.output_processor.update_scheduler_stats = note
@@ -32,10 +32,6 @@ class Load:
         return any(
             s.is_prefilling and not s.external_req_id.startswith(OWN_REQUEST) for s in states
         )
-
-    def is_full(self) -> bool:
-        """Whether clients queue for a place in the batch or for KV blocks."""
-        return self.is_awaited() and (self._queued > 0 or self._usage > _FULL)
 
     def has_room(self, tokens: int) -> bool:
         busy = self._usage * self.engine.output_processor.has_unfinished_requests()

@@ -2,14 +2,17 @@
 
 import asyncio
 import copy
+import threading
 from dataclasses import replace
 from typing import Any, cast
 
+from cachetools import LRUCache
 from vllm.logger import init_logger
 from vllm.renderers import BaseRenderer, ChatParams, TokenizeParams
 from vllm.renderers.hf import HfRenderer
 
 from farspan.compaction.messages import Wire, media_of
+from farspan.compaction.token_counts import must_alternate
 from farspan.errors import RequestError
 from farspan.tokens.encoding import Tokens
 from farspan.tokens.markers import SEAL, Markers, unsealed
@@ -18,6 +21,16 @@ logger = init_logger("vllm.farspan")
 
 Rendered = tuple[list[Any], Any]
 """vLLM's parsed conversation, and its input for the engine."""
+
+
+_SAMPLE: list[Wire] = [
+    {"role": "user", "content": "."},
+    {"role": "assistant", "content": ".", "reasoning": "."},
+    {"role": "user", "content": "."},
+]
+_ALTERNATES: LRUCache[object, bool] = LRUCache(64)
+"""By template. Finding out takes renders, and vLLM logs each one that a template refuses."""
+_ALTERNATES_LOCK = threading.Lock()
 
 
 def adopt_tokenization(renderer: BaseRenderer[Any]) -> Tokens:
@@ -81,23 +94,37 @@ class Rendering:
         self._renderer, self._tokens, self._extras = renderer, tokens, prompt_extras
         self.loop = asyncio.get_running_loop()
         self._last: tuple[list[Wire], Rendered] | None = None
-        self.scope = repr((chat_params, prompt_extras))
-        """All that a prompt depends on besides its messages."""
         self.opens_reply = bool(options.get("add_generation_prompt", True))
-        self.abandoned = False
+        self.abandoned = threading.Event()
         """Set when the client has gone, to end the work at the next count."""
 
-    def variant(self, **options: Any) -> "Rendering":
+    @property
+    def scope(self) -> object:
+        """What changes a history's tokens, as a sample shows. `tool_choice` seldom does."""
+        sample = self.ids(_SAMPLE, add_generation_prompt=False, continue_final_message=False)
+        return sample, self._extras  # the client's `cache_salt`, and how media is processed
+
+    @property
+    def alternates(self) -> bool:
+        template = self._params[0].chat_template
+        with _ALTERNATES_LOCK:
+            if (key := (self._renderer, template)) not in _ALTERNATES:
+                _ALTERNATES[key] = must_alternate(
+                    lambda messages: len(self.ids(messages, continue_final_message=False))
+                )
+            return _ALTERNATES[key]
+
+    def variant(self, abandoned: threading.Event | None = None, **options: Any) -> "Rendering":
         """A copy for another thread, or with other options for the template."""
         other, (chat, tok) = copy.copy(self), self._params
-        other.abandoned = False
+        other.abandoned = abandoned or threading.Event()
         if options:
             changed = replace(chat, chat_template_kwargs=chat.chat_template_kwargs | options)
             other._params, other._last = (changed, tok), None
         return other
 
     def ids(self, messages: list[Wire], **options: Any) -> list[int]:
-        return list(self.variant(**options).render(messages)[1]["prompt_token_ids"])
+        return list(self.variant(None, **options).render(messages)[1]["prompt_token_ids"])
 
     def text(self, text: str) -> int:
         return self._tokens.count(text)
@@ -106,7 +133,7 @@ class Rendering:
         return length(self.render(messages))
 
     def render(self, messages: list[Wire]) -> Rendered:
-        if self.abandoned:
+        if self.abandoned.is_set():
             raise RequestError("the client has disconnected")
         if self._last is None or self._last[0] != messages:
             self._last = messages, self._render(messages)

@@ -82,14 +82,14 @@ class Seam(OnlineRenderer):
                 if exchange.tenant:
                     _scope_media(wires, exchange.tenant)
                 if self.fitter is None or unbounded is None:
-                    return rendering.render(uncompacted(wires, exchange))
+                    return rendering.render(uncompacted(wires, rendering, exchange))
                 lora = self.adapters.get(getattr(request, "model", None) or "")
                 return self.fitter.fit(wires, tok.max_output_tokens, rendering, lora, exchange)
 
             try:
                 conversation, prompt = await asyncio.wrap_future(self.threads.submit(work))
             finally:
-                rendering.abandoned = True
+                rendering.abandoned.set()
             return [conversation], [prompt]
 
         view: Any = copy.copy(self)

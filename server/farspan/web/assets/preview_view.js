@@ -35,7 +35,8 @@ function changed(report, groups) {
   return [
     html("strong", {}, `${whole(report.tokens_before)} tokens become ${whole(report.tokens_after)}, in a window of ${whole(report.window)}`),
     html("p", { class: "remark" }, `${counted(report.compactions, "compaction")}: ${stages.join(", ")}. `,
-      `${counted(report.commitments_left_out, "commitment")} left out of the memory.`),
+      `The memory takes ${counted(report.memory_tokens, "token")}. It leaves out ${counted(report.user_messages_left_out, "user message")}, `,
+      `${counted(report.commitments_left_out, "likely order")} and ${counted(report.standing_left_out, "token")} of standing context.`),
     bar("The tokens that were sent, by their fate", sent, (tokens) => `(${counted(tokens, "token")} as sent)`),
   ];
 }

@@ -1,27 +1,11 @@
-"""Tells by its wording how firmly a sentence binds the assistant."""
+"""Wording that marks a standing order, in the languages that are known here.
+
+It is one sign among others: see `journal` and `selection` for those that need no language.
+"""
 
 import re
-from enum import IntEnum
 
-
-class Rank(IntEnum):
-    """The order in which quotes get the budget. Handovers store these numbers."""
-
-    RULE = 0
-    """It says that it holds for good."""
-    ORDER = 1
-    """It reads like a rule, though it may be for one turn, or no order at all."""
-    TASK = 2
-    """The opening of the first request."""
-    NAMED = 3
-    """The model or the client has singled it out."""
-    WISH = 4
-    REMARK = 5
-
-    @property
-    def is_rule(self) -> bool:
-        return self <= Rank.ORDER
-
+from farspan.compaction.memory.record import MAYBE, RULE
 
 _FLAGS = re.IGNORECASE | re.VERBOSE | re.MULTILINE
 _CLAUSE = r"(?:^\W*|[,:;—–]\s*|\s-\s|\bplease\s+|^\W*(?:and|but|also|so|just)\s+)"
@@ -69,16 +53,11 @@ _ORDER = re.compile(
     """,
     _FLAGS,
 )
-_WISH = re.compile(
-    r"""\b(?:should|needs?|ha(?:ve|s)\ to|prefer\w*|only|never|always|don['’]?t|do\ not|cannot
-           |can['’]t|instead|require\w*|want|at\ (?:most|least)|limit|budget|deadline|every|unless
-           |my\ \w+\ is)\b|주세요|줘|하세요|십시오""",
-    re.IGNORECASE | re.VERBOSE,
-)
+_POLITE = re.compile(r"\b(?:can|could|would|will) you\b", re.IGNORECASE)
 
 
-def rank_of(sentence: str, *, system: bool = False) -> Rank:
-    for pattern, rank in ((_STANDING, Rank.RULE), (_ORDER, Rank.ORDER)):
-        if pattern.search(sentence):
-            return Rank.WISH if sentence.endswith("?") else rank
-    return Rank.WISH if system or _WISH.search(sentence) else Rank.REMARK
+def binds(sentence: str) -> int:
+    """RULE if it says that it holds for good, MAYBE if it only reads like an order, and else 0."""
+    if sentence.rstrip().endswith("?") and not _POLITE.search(sentence):
+        return 0
+    return RULE if _STANDING.search(sentence) else MAYBE if _ORDER.search(sentence) else 0

@@ -11,9 +11,9 @@ from vllm import SamplingParams
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 
 from farspan.compaction.handover import SummaryUsage
+from farspan.compaction.memory.suffix import continuable, suffix
+from farspan.compaction.memory.summary import LEAST_TOKENS, Question
 from farspan.compaction.messages import Wire
-from farspan.compaction.suffix import continuable, suffix
-from farspan.compaction.summary import Question
 from farspan.engine.frontend.load import OWN_REQUEST, Load
 from farspan.engine.frontend.rendering import Rendering
 from farspan.exchange import Exchange, current_exchange
@@ -21,8 +21,6 @@ from farspan.tenants import Tenant
 
 _T = TypeVar("_T")
 _POLL_SECONDS = 0.05
-_ATTEMPTS = 3
-_LEAST_ANSWER_TOKENS = 96
 _MOST_SLICES = 32
 
 
@@ -31,7 +29,7 @@ class Abandoned(Exception):
 
 
 @dataclass
-class Summariser:
+class OwnRequests:
     """Its methods block, so call them from a worker thread."""
 
     load: Load
@@ -39,33 +37,31 @@ class Summariser:
     tenant: Tenant | None
     conversation: str
     lora: Any
-    gives_way: bool
-    """No client waits for this work."""
+    charged: bool
+    """A client asked for this work, and waits for it."""
     usage: SummaryUsage | None = None
     computed: int = 0
     """Prompt tokens that were not cached, and tokens generated."""
 
     def summarise(self, messages: list[Wire], question: Question) -> str | None:
         prompt = self.rendering.render(messages)[1]
-        if (ids := self._continuable(prompt)) is None:
+        if (ids := self._continuable(messages, prompt)) is None:
             return None
-        ids += suffix(self.rendering, question.instruction)
+        ids += suffix(self.rendering, messages, question.instruction)
         room = min(self.load.window - len(ids), question.max_tokens)
-        if room < _LEAST_ANSWER_TOKENS:
+        if room < LEAST_TOKENS:
             return None
         schema = StructuredOutputsParams(json=question.schema)
         params = SamplingParams(temperature=0, max_tokens=room, structured_outputs=schema)
-        for _ in range(_ATTEMPTS):
-            if output := self._wait(self._generate(prompt, ids, params.clone(), preemptible=True)):
-                answer, cached = output.outputs[0], output.num_cached_tokens or 0
-                self.usage = SummaryUsage(len(ids), cached, len(answer.token_ids))
-                return str(answer.text) if answer.finish_reason == "stop" else None
-        return None
+        output = self._wait(self._generate(prompt, ids, params))
+        answer, cached = output.outputs[0], output.num_cached_tokens or 0
+        self.usage = SummaryUsage(len(ids), cached, len(answer.token_ids))
+        return str(answer.text) if answer.finish_reason == "stop" else None
 
     def prefill(self, messages: list[Wire], done: list[int], beside: int) -> list[int]:
         """Cache the prompt past `done`, unless that would evict the `beside` tokens in use."""
         prompt, block = self.rendering.render(messages)[1], self.load.block_tokens
-        ids = self._continuable(prompt)
+        ids = self._continuable(messages, prompt)
         if ids is None or not self.load.has_room(len(ids) + beside):
             return done
         ends = [len(ids)]
@@ -77,24 +73,25 @@ class Summariser:
             ends = [end + 1 for end in range(last, start // block * block, -step)][::-1]
         params = SamplingParams(temperature=0, max_tokens=1, detokenize=False)
         for end in ends:
-            self._wait(self._generate(prompt, ids[:end], params.clone(), preemptible=False))
+            self._wait(self._after_clients())
+            self._wait(self._generate(prompt, ids[:end], params.clone()))
         return ids
 
-    def _continuable(self, prompt: Any) -> list[int] | None:
+    def _continuable(self, messages: list[Wire], prompt: Any) -> list[int] | None:
         if prompt["type"] not in ("token", "multimodal") or not self.rendering.opens_reply:
             return None
-        return continuable(self.rendering, prompt["prompt_token_ids"])
+        return continuable(self.rendering, messages, prompt["prompt_token_ids"])
 
     def _wait(self, work: Coroutine[Any, Any, _T]) -> _T:
         return asyncio.run_coroutine_threadsafe(work, self.rendering.loop).result()
 
-    async def _generate(
-        self, prompt: Any, ids: list[int], params: SamplingParams, *, preemptible: bool
-    ) -> Any:
-        """The last output, or None if it was stopped for the sake of other requests."""
-        while self.gives_way and self.load.is_awaited():
+    async def _after_clients(self) -> None:
+        """A prefill would hold up a client's first token."""
+        while self.load.is_awaited():
             self._check()
             await asyncio.sleep(_POLL_SECONDS)
+
+    async def _generate(self, prompt: Any, ids: list[int], params: SamplingParams) -> Any:
         self._check()
         # The tenant's salt and the conversation's rank apply, and no client's first token is timed.
         own_exchange = Exchange(
@@ -102,7 +99,7 @@ class Summariser:
             self.tenant,
             first_token_seen=True,
             conversation=self.conversation,
-            charged=not self.gives_way,
+            charged=self.charged,
         )
         current_exchange.set(own_exchange)
         own = {key: value for key, value in prompt.items() if key not in ("prompt", "arrival_time")}
@@ -113,7 +110,7 @@ class Summariser:
             async for output in self.load.engine.generate(
                 {**own, "prompt_token_ids": ids},
                 params,
-                f"{OWN_REQUEST * self.gives_way}{uuid.uuid4().hex}",
+                f"{OWN_REQUEST * (not self.charged)}{uuid.uuid4().hex}",
                 lora_request=self.lora,
                 reasoning_ended=True,  # else a reasoning model would be let think first
             ):
@@ -123,10 +120,6 @@ class Summariser:
         try:
             while not (await asyncio.wait([task], timeout=_POLL_SECONDS))[0]:
                 self._check()
-                # Decoding shares its steps with others. A prefill holds them up.
-                in_the_way = self.load.is_full() if outputs else self.load.is_awaited()
-                if self.gives_way and preemptible and in_the_way:
-                    return None
             await task
             return outputs[0]
         finally:
@@ -136,5 +129,5 @@ class Summariser:
                 self.computed += uncached + len(output.outputs[0].token_ids)
 
     def _check(self) -> None:
-        if self.rendering.abandoned:
+        if self.rendering.abandoned.is_set():
             raise Abandoned
