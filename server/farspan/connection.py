@@ -11,14 +11,21 @@ import httpx
 from farspan.errors import FarspanError
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+_KEY_VARIABLES = "FARSPAN_API_KEY", "VLLM_API_KEY"
 _LOOPBACK = "127.0.0.1", "localhost", "::1"
 
 
 class Connection:
-    """Safe to use from several threads. The key defaults to FARSPAN_API_KEY or VLLM_API_KEY."""
+    """Safe to use from several threads. The key defaults to the first variable that is set."""
 
-    def __init__(self, url: str = DEFAULT_URL, api_key: str | None = None) -> None:
-        key = api_key or os.environ.get("FARSPAN_API_KEY") or os.environ.get("VLLM_API_KEY")
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        api_key: str | None = None,
+        key_variables: tuple[str, ...] = _KEY_VARIABLES,
+    ) -> None:
+        key = api_key or next(filter(None, map(os.environ.get, key_variables)), None)
+        self._key_variables = key_variables
         self.url = url.rstrip("/").removesuffix("/v1")
         if not self.url.startswith(("http://", "https://")):
             raise FarspanError(f"{url!r} is not a server's URL: write it as {DEFAULT_URL}")
@@ -48,7 +55,7 @@ class Connection:
         try:
             with self.http.stream(method, path, **options) as reply:
                 if reply.status_code == 401:
-                    remedy = "set FARSPAN_API_KEY or VLLM_API_KEY"
+                    remedy = f"set {' or '.join(self._key_variables)}"
                     raise FarspanError(f"{self.url} needs a valid API key: {remedy}")
                 if not reply.is_success:
                     said = f"{reply.status_code} to {path}: {_complaint(reply)}"

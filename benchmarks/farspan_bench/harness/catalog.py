@@ -37,6 +37,9 @@ BENCHMARKS = {
         "replay.run",
         "replay.flags",
     ),
+    "memory": Benchmark(
+        "quiz the model on a conversation after compaction", "memory.run", "memory.flags"
+    ),
     "kernels": Benchmark("check and time the attention kernels", "kernels.run", "kernels.flags"),
     "all": Benchmark(
         "start stock vLLM, tuned vLLM and farspan in turn, and compare them",

@@ -1,0 +1,1 @@
+"""`farspan bench memory`: quizzes a model on a conversation that has been compacted."""
