@@ -50,19 +50,20 @@ def test_a_folded_fact_comes_back_verbatim_before_the_untouched_question(fit, qu
 
 
 @pytest.mark.parametrize("edited", [False, True])
-def test_a_written_file_comes_back_whole_when_named_and_never_in_part(fit, edited):
-    source = "".join(f"def step_{n}(crate):\n    return crate.lift({n})\n" for n in range(12))
+def test_a_written_file_comes_back_whole_when_named_unless_edited_since(fit, edited):
+    source = "".join(f"def step_{n}(crate):\n    return crate.lift({n})\n" for n in range(20))
     messages = [
         SYSTEM,
         user("Write the crane."),
         *exchange("ok", path="a/crane.py", content=source),
     ]
     messages += exchange("ok", path="a/crane.py", old="lift(3)", new="drop(3)") * edited
-    messages += [*exchange("ok"), *chatter(90), assistant()]
-    result = fit([*messages, user("I lost crane.py.")], 8192)
-    assert "a/crane.py lines=24 → ok" in memory_of(result.messages)
+    messages += [*exchange("ok"), *chatter(200), assistant()]
+    result = fit([*messages, user("I lost crane.py.")], 16384)
+    assert "a/crane.py lines=40 → ok" in memory_of(result.messages)
     assert "def step" not in memory_of(result.messages)
     assert (f"a/crane.py\n{source.strip()}" in recalled(result.messages)) != edited
+    assert ("ago, in part) a/crane.py\ndef" in recalled(result.messages)) == edited
 
 
 def test_passages_keep_their_order_and_stay_for_later_turns(fit):
@@ -108,6 +109,15 @@ def test_a_weak_match_recalls_nothing(fit):
     question = user("My neighbour's nephew collects postcards, magnets and stamps of any table.")
     messages, weights = long_chat(*SAID)
     assert recalled(fit([*messages, question], 8192, importance=weights).messages) == ""
+
+
+@pytest.mark.parametrize("assent", ["yeah, do it all", "Looks good, go ahead.", "weiter", "계속해"])
+def test_assent_recalls_no_old_request_that_it_could_seem_to_mean(fit, assent):
+    old = user(f"{assent} Then drop the staging tables. {document(7)}")
+    messages = buried(f"The log said: {assent} and it was so.")
+    assert not recalled(
+        fit([*messages[:2], assistant(), old, *messages[2:], user(assent)], 8192).messages
+    )
 
 
 def test_what_the_journal_shows_is_not_recalled(fit):

@@ -31,6 +31,12 @@ very was we well were what when where which while who why will with would yes yo
 """
 _COMMON = frozenset(_COMMON_WORDS.split())
 _STEM = Stemmer.Stemmer("english", 0).stemWord  # it holds the interpreter lock throughout
+_ASSENT_WORDS = """
+ahead alright awesome carry continue cool done finish fine go going good great keep lgtm looks nah
+next nice nope now perfect proceed rest retry right sounds still sure try work yeah yep yup
+"""
+_ASSENT = frozenset(map(_STEM, _ASSENT_WORDS.split()))
+_BARE_CHARS, _BARE_TERMS = 10, 2
 _RANK_OFFSET = 60
 
 
@@ -51,6 +57,13 @@ def passages(text: str, size: int = 600) -> Iterator[tuple[int, int]]:
 def terms(text: str) -> list[str]:
     words = _WORD.findall(text if text.isascii() else unicodedata.normalize("NFKC", text))
     return list(chain.from_iterable(map(_terms_of, words)))
+
+
+def has_subject(text: str) -> bool:
+    """Not so "go ahead", which answers the last turn. In any language, a word or two has none."""
+    own = set(terms(text)) - _ASSENT
+    is_bare = len(text.strip()) <= _BARE_CHARS and len(own) <= _BARE_TERMS
+    return bool(own) and not (is_bare and not re.search(r"[?？\d]|\w[._]\w", text))
 
 
 @lru_cache(1 << 16)
