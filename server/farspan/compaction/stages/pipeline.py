@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import chain
 
 from farspan.compaction.budget import Shares, Strategy, level
 from farspan.compaction.checkpoints import Checkpoint
@@ -53,6 +54,7 @@ class Compaction:
             self._drop_reasoning,
             self._compress_newest,
             self._fold_newest,
+            self._fold_spared_reply,
             self._keep_only_what_must_stay,
         ):
             if self._made.tokens > shares.limit:
@@ -130,6 +132,11 @@ class Compaction:
             is_pending = bool(turn and turn[-1].calls)
             if self._made.tokens > self._shares.limit and self._own_cost(turn) > self._shares.tail:
                 self._fold([] if is_pending else [turn], self._shares)
+
+    def _fold_spared_reply(self, layout: Layout) -> None:
+        """A template may need it after the newest call. If it is too large, the two go together."""
+        if self._own_cost(chain(*layout.old)) > self._shares.tail:
+            self._fold([*layout.old, layout.call], self._shares)
 
     def _keep_only_what_must_stay(self, layout: Layout) -> None:
         for divisor in (2, 8, self._shares.limit):
