@@ -17,12 +17,13 @@ else
 	@$(MAKE) --no-print-directory --jobs 2 --keep-going test-servers test-others
 endif
 
+# One thread each: an engine whose threads wait for a busy core is several times slower.
 test-servers: $(STAMP)
-	$(BIN)/pytest -m real_server
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "real_server and not rehearsal"
 
 # Its report comes in one piece, so that the two do not mix.
 test-others: $(STAMP)
-	@report=$$(OMP_NUM_THREADS=1 $(BIN)/pytest -m "not real_server" 2>&1); status=$$?; \
+	@report=$$(OMP_NUM_THREADS=1 $(BIN)/pytest -m "rehearsal or not real_server" 2>&1); status=$$?; \
 		printf '\n%s\n' "$$report"; exit $$status
 
 # Starts no engine, browser, PostgreSQL or Prometheus. tests/conftest.py says which tests are slow.

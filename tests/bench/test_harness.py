@@ -14,7 +14,7 @@ from farspan_bench.kernels import run as kernels
 
 AT_A_URL = "--url", "http://127.0.0.1:1", "--out", "out"
 REQUIRED = {
-    **dict.fromkeys(("needle", "ttft", "load", "replay"), AT_A_URL),
+    **dict.fromkeys(("needle", "ttft", "load", "replay", "memory"), AT_A_URL),
     "all": ("model", "--out", "out"),
     "planning": ("folder",),
 }

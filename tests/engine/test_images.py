@@ -78,7 +78,7 @@ def test_recent_images_stay_and_are_counted_at_their_true_size():
     assert result.messages[-3:] == messages[-3:]
     assert 1 <= len(images) < 8
     assert 300 * len(images) < result.report.tokens_after == len(prompt["prompt_token_ids"]) <= 1920
-    assert "[farspan cleared: image]\nColour?" in map(text, result.messages)
+    assert "<farspan-user>Colour?\n\n[image]</farspan-user>" in text(result.messages[0])
     offline = fit(OfflineCounter(MODEL))
     assert (offline.messages, offline.report) == (result.messages, result.report)
 
