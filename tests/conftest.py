@@ -21,9 +21,12 @@ SLOW_TESTS = (
     "compaction/test_ahead.py::test_the_promises_hold",
     "compaction/test_transcripts.py",
     "engine/test_auxiliary_models.py",
+    "engine/test_cuda_attention.py",
+    "engine/test_default_tier.py::test_the_tier_holds",
     "engine/test_images.py",
     "engine/test_launch.py::test_a_users_flag",
     "engine/test_launch.py::test_the_offload_tier",
+    "engine/test_timing.py",
     "test_manual.py::test_commands_that_start_servers",
 )
 """The starts of the names of tests that take long, though they need no other program."""

@@ -208,7 +208,8 @@ def test_structured_output_on_a_compacted_conversation(server, client):
     schema = {"type": "object", "properties": {"code": {"type": "integer"}}, "required": ["code"]}
     reply = client.chat.completions.create(
         model=server.model,
-        messages=[{"role": "system", "content": SYSTEM}, *long_chat()],
+        # A small model that is not told of the format may fill its answer with white space.
+        messages=[{"role": "system", "content": f"{SYSTEM} Answer in JSON."}, *long_chat()],
         response_format={"type": "json_schema", "json_schema": {"name": "door", "schema": schema}},
         temperature=0,
         max_tokens=32,
